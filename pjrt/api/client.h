@@ -1,0 +1,20 @@
+#pragma once
+
+#include "pjrt/api/device.h"
+
+// A client is never freed: buffers and queued work may outlive JAX's handle to it.
+struct PJRT_Client {
+  // Throws if there is no such device.
+  PJRT_Device* Lookup(int id) const;
+
+  std::string version;
+  std::vector<PJRT_Device*> devices;
+  std::vector<PJRT_Memory*> memories;
+};
+
+namespace npu {
+
+// Waits for the committed work of every card that has been opened.
+void DrainAllDevices();
+
+}  // namespace npu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "pjrt/api/memory.h"
+#include "pjrt/runtime/device.h"
+
+struct PJRT_DeviceDescription {
+  int id;
+  int process_index;
+  std::string kind;
+  std::string name;
+  std::string text;
+};
+
+struct PJRT_Device {
+  PJRT_Device(int id, const std::string& kind, npu::Device* card);
+
+  PJRT_DeviceDescription description;
+  npu::Device* card;
+  std::vector<PJRT_Memory*> memories;  // The first is the default.
+};

@@ -1,0 +1,107 @@
+#include "pjrt/api/executable.h"
+
+#include <algorithm>
+
+#include "pjrt/api/memory.h"
+
+struct PJRT_SerializedExecutable {
+  std::string bytes;
+};
+
+PJRT_Executable::PJRT_Executable(std::shared_ptr<const npu::Compilation> compiled)
+    : compilation(std::move(compiled)) {
+  for (const npu::Port& result : compilation->program->results) {
+    result_types.push_back(static_cast<PJRT_Buffer_Type>(result.element_type));
+    result_dims.insert(result_dims.end(), result.dims.begin(), result.dims.end());
+    result_ranks.push_back(result.dims.size());
+    memory_kinds.push_back(npu::kDeviceMemory.data());
+    memory_kind_sizes.push_back(npu::kDeviceMemory.size());
+  }
+  for (const auto& [name, value] : compilation->costs) {
+    costs.emplace_back(npu::Named(name, PJRT_NamedValue_kFloat)).float_value = value;
+  }
+}
+
+namespace npu {
+namespace {
+
+int64_t CodeBytes(const Program& program) {
+  int64_t bytes = program.constants.size();
+  for (const std::string& binary : program.binaries) bytes += binary.size();
+  return bytes;
+}
+
+void MemoryStats(PJRT_Executable_GetCompiledMemoryStats_Args& a) {
+  const Program& program = *a.executable->compilation->program;
+  a.generated_code_size_in_bytes = CodeBytes(program);
+  a.temp_size_in_bytes = program.slot_bytes[kArenaSlot];
+  a.argument_size_in_bytes = a.output_size_in_bytes = a.alias_size_in_bytes = 0;
+  for (const Port& port : program.parameters) {
+    a.argument_size_in_bytes += program.slot_bytes[port.slot];
+  }
+  for (const Port& port : program.results) {
+    a.output_size_in_bytes += program.slot_bytes[port.slot];
+    if (port.slot < kFirstParameterSlot + program.parameters.size()) {
+      a.alias_size_in_bytes += program.slot_bytes[port.slot];
+    }
+  }
+  a.peak_memory_in_bytes = a.argument_size_in_bytes + a.output_size_in_bytes -
+                           a.alias_size_in_bytes + a.temp_size_in_bytes;
+  a.host_generated_code_size_in_bytes = a.host_argument_size_in_bytes =
+      a.host_output_size_in_bytes = a.host_alias_size_in_bytes = a.host_temp_size_in_bytes = 0;
+}
+
+// Called twice: for the size, and then with room for the text.
+void OptimizedProgram(PJRT_Executable_OptimizedProgram_Args& a) {
+  const std::string module = a.executable->compilation->OptimizedModule();
+  Expose(std::string_view("mlir"), a.program->format, a.program->format_size);
+  if (a.program->code != nullptr) {
+    if (a.program->code_size < module.size()) throw Error(Code::kInvalidArgument, "no room");
+    std::ranges::copy(module, a.program->code);
+  }
+  a.program->code_size = module.size();
+}
+
+}  // namespace
+
+void BindExecutable(PJRT_Api& api) {
+  Bind(api.PJRT_Executable_Destroy, [](auto& a) { delete a.executable; });
+  Bind(api.PJRT_Executable_Name, [](auto& a) {
+    Expose(a.executable->compilation->name, a.executable_name, a.executable_name_size);
+  });
+  Bind(api.PJRT_Executable_Fingerprint, [](auto& a) {
+    Expose(a.executable->compilation->fingerprint, a.executable_fingerprint,
+           a.executable_fingerprint_size);
+  });
+  Bind(api.PJRT_Executable_NumReplicas,
+       [](auto& a) { a.num_replicas = a.executable->compilation->replicas; });
+  Bind(api.PJRT_Executable_NumPartitions,
+       [](auto& a) { a.num_partitions = a.executable->compilation->partitions; });
+  Bind(api.PJRT_Executable_NumOutputs,
+       [](auto& a) { a.num_outputs = a.executable->result_types.size(); });
+  Bind(api.PJRT_Executable_OutputElementTypes, [](auto& a) {
+    a.output_types = a.executable->result_types.data();
+    a.num_output_types = a.executable->result_types.size();
+  });
+  Bind(api.PJRT_Executable_OutputDimensions, [](auto& a) {
+    a.dims = a.executable->result_dims.data();
+    Expose(a.executable->result_ranks, a.dim_sizes, a.num_outputs);
+  });
+  Bind(api.PJRT_Executable_OutputMemoryKinds, [](auto& a) {
+    a.memory_kind_sizes = a.executable->memory_kind_sizes.data();
+    Expose(a.executable->memory_kinds, a.memory_kinds, a.num_outputs);
+  });
+  Bind(api.PJRT_Executable_SizeOfGeneratedCodeInBytes,
+       [](auto& a) { a.size_in_bytes = CodeBytes(*a.executable->compilation->program); });
+  Bind(api.PJRT_Executable_GetCostAnalysis,
+       [](auto& a) { Expose(a.executable->costs, a.properties, a.num_properties); });
+  Bind(api.PJRT_Executable_GetCompiledMemoryStats, [](auto& a) { MemoryStats(a); });
+  Bind(api.PJRT_Executable_OptimizedProgram, [](auto& a) { OptimizedProgram(a); });
+  Bind(api.PJRT_Executable_Serialize, [](auto& a) {
+    a.serialized_executable = new PJRT_SerializedExecutable{a.executable->compilation->Serialize()};
+    a.serialized_executable_deleter = [](PJRT_SerializedExecutable* held) { delete held; };
+    Expose(a.serialized_executable->bytes, a.serialized_bytes, a.serialized_bytes_size);
+  });
+}
+
+}  // namespace npu

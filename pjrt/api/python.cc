@@ -1,0 +1,172 @@
+// The pybind11 module through which jax_npu hands the compiler to the plugin.
+// This is the only file that touches Python.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "pjrt/api/client.h"
+#include "pjrt/api/compiler.h"
+
+namespace npu {
+namespace {
+
+namespace py = pybind11;
+
+// A thread that takes the GIL while Python exits is killed mid-stack, so exit waits for those that
+// are inside and turns the later ones away.
+std::atomic<int> threads_in_python = 0;
+std::atomic<bool> exiting = false;
+
+Code CodeOf(const py::error_already_set& error) {
+  if (error.matches(PyExc_NotImplementedError)) return Code::kUnimplemented;
+  if (error.matches(PyExc_ValueError)) return Code::kInvalidArgument;
+  if (error.matches(PyExc_MemoryError)) return Code::kResourceExhausted;
+  return Code::kInternal;
+}
+
+template <class Action>
+auto InPython(Action&& action) {
+  RefuseIfForked();
+  struct Visit {
+    Visit() { ++threads_in_python; }
+    ~Visit() { --threads_in_python, threads_in_python.notify_all(); }
+  } visit;
+  if (exiting) throw Error(Code::kCancelled, "Python is exiting");
+  py::gil_scoped_acquire gil;
+  try {
+    return action();
+  } catch (const py::error_already_set& error) {
+    const Code code = CodeOf(error);
+    // A refusal explains itself. Anything else needs its type and traceback.
+    throw Error(code, code == Code::kInternal ? error.what() : std::string(py::str(error.value())));
+  }
+}
+
+// Drops a reference from any thread, without waiting for the GIL.
+void ReleaseLater(py::object object) {
+  static std::mutex mutex;
+  static auto& pending = *new std::vector<py::object>;
+  std::lock_guard lock(mutex);
+  pending.push_back(std::move(object));
+  if (exiting) return;
+  Py_AddPendingCall(
+      [](void*) {
+        std::vector<py::object> released;
+        std::lock_guard lock(mutex);
+        released.swap(pending);
+        return 0;
+      },
+      nullptr);
+}
+
+py::bytes ToBytes(std::string_view bytes) { return {bytes.data(), bytes.size()}; }
+
+class PythonCompilation : public Compilation {
+ public:
+  explicit PythonCompilation(py::object object) : object_(std::move(object)) {
+    const py::object encoded = object_.attr("encoded_program");
+    program = std::make_shared<Program>(Program::Decode(encoded.cast<std::string_view>()));
+    Read("name", name);
+    Read("fingerprint", fingerprint);
+    Read("replicas", replicas);
+    Read("partitions", partitions);
+    Read("device_ids", device_ids);
+    Read("device_assignment", device_assignment);
+    Read("costs", costs);
+  }
+  ~PythonCompilation() override { ReleaseLater(std::move(object_)); }
+
+  std::string Serialize() const override { return Ask("serialize"); }
+  std::string OptimizedModule() const override { return Ask("optimized_module"); }
+
+  void Call(size_t function, const Arrays& inputs, Arrays& outputs) const override {
+    InPython([&] {
+      py::list arguments;
+      for (const auto& input : inputs) arguments.append(ToBytes({input.data(), input.size()}));
+      const py::list results = object_.attr("call_host")(function, arguments);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const auto result = results[i].cast<std::string_view>();
+        if (result.size() != outputs[i].size()) {
+          throw Error(Code::kInternal, "a host step returned an array of the wrong size");
+        }
+        std::ranges::copy(result, outputs[i].begin());
+      }
+    });
+  }
+
+  void CheckInterrupt() const override {
+    InPython([] {
+      if (PyErr_CheckSignals() == 0) return;
+      // An exception cannot travel through PJRT, so Ctrl-C is raised again on the other side.
+      const py::error_already_set error;
+      if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+      throw Error(Code::kCancelled, std::string("interrupted by ") + error.what());
+    });
+  }
+
+ private:
+  template <class T>
+  void Read(const char* attribute, T& field) {
+    field = object_.attr(attribute).cast<T>();
+  }
+
+  std::string Ask(const char* method) const {
+    return InPython([&] { return object_.attr(method)().cast<std::string>(); });
+  }
+
+  py::object object_;
+};
+
+class PythonCompiler : public Compiler {
+ public:
+  explicit PythonCompiler(py::object object) : object_(std::move(object)) {
+    stablehlo_version = object_.attr("stablehlo_version").cast<std::vector<int64_t>>();
+  }
+
+  std::shared_ptr<const Compilation> Compile(std::string_view code,
+                                             std::string_view options) const override {
+    return Ask("compile", code, options);
+  }
+
+  std::shared_ptr<const Compilation> Deserialize(std::string_view bytes,
+                                                 std::string_view options) const override {
+    return Ask("deserialize", bytes, options);
+  }
+
+ private:
+  std::shared_ptr<const Compilation> Ask(const char* method, std::string_view bytes,
+                                         std::string_view options) const {
+    return InPython([&] {
+      return std::make_shared<PythonCompilation>(
+          object_.attr(method)(ToBytes(bytes), ToBytes(options)));
+    });
+  }
+
+  py::object object_;
+};
+
+const Compiler* installed = nullptr;
+
+void Shutdown() {
+  exiting = true;
+  if (Attempt(RefuseIfForked)) return;
+  for (int inside; (inside = threads_in_python) > 0;) threads_in_python.wait(inside);
+  DrainAllDevices();
+}
+
+}  // namespace
+
+const Compiler& Compiler::Get() {
+  if (installed == nullptr) {
+    throw Error(Code::kFailedPrecondition, "the NPU plugin must be loaded through jax_npu");
+  }
+  return *installed;
+}
+
+PYBIND11_MODULE(_plugin, module) {
+  module.def("install", [](py::object compiler) { installed = new PythonCompiler(compiler); });
+  module.def("shutdown", Shutdown, py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace npu

@@ -1,0 +1,52 @@
+// CANN's entry points, resolved with dlopen from whichever libraries provide them.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "pjrt/cann/acl.h"
+
+namespace cann {
+
+// A library that would not load, a missing symbol, or a call that returned a failure.
+class DriverError : public std::runtime_error {
+ public:
+  explicit DriverError(const std::string& message, int status = 0)
+      : std::runtime_error(message), status(status) {}
+  int status;
+};
+
+class Driver {
+ public:
+  // Loads `libraries` for the rest of the process and initialises CANN.
+  explicit Driver(const std::vector<std::string>& libraries);
+
+  // The symbol from the first library that has it. Throws if none does.
+  void* Resolve(const std::string& symbol) const;
+
+  // Throws an error with the call's name and CANN's own message unless `status` is success.
+  void Check(int status, std::string_view call) const {
+    if (status != ACL_SUCCESS) Fail(status, call);
+  }
+
+  template <class T>
+  T* Check(T* result, std::string_view call) const {
+    if (result == nullptr) Fail(ACLNN_ERR_PARAM_NULLPTR, call);
+    return result;
+  }
+
+#define CANN_FUNCTION(result, name, ...) result (*name)(__VA_ARGS__);
+#include "pjrt/cann/runtime.inc"
+#undef CANN_FUNCTION
+
+ private:
+  [[noreturn]] void Fail(int status, std::string_view call) const;
+
+  std::vector<void*> libraries_;
+};
+
+}  // namespace cann
+
+// Calls a CANN function and throws if it fails.
+#define CANN_CALL(driver, name, ...) (driver).Check((driver).name(__VA_ARGS__), #name)

@@ -1,0 +1,2 @@
+CANN_OPERATOR(aclnnMm, In, In, Out, int8_t)
+CANN_OPERATOR(aclnnBatchMatMul, In, In, Out, int8_t)

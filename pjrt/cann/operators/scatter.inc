@@ -1,0 +1,1 @@
+CANN_OPERATOR(aclnnIndexPutImpl, Out, Ins, In, bool, bool)

@@ -1,0 +1,1 @@
+{ global: GetPjrtApi; PyInit__plugin; local: *; };

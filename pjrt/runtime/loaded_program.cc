@@ -1,0 +1,164 @@
+#include "pjrt/runtime/loaded_program.h"
+
+#include <chrono>
+
+namespace npu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto kInterruptPeriod = std::chrono::milliseconds(200);
+
+Error AtSource(Error error, const Step& step) {
+  if (step.source.empty()) return error;
+  return {error.code, std::string(error.what()) + "\n  in " + step.source};
+}
+
+}  // namespace
+
+class LoadedProgram::Run {
+ public:
+  Run(LoadedProgram& program, Submission& submission, Slots slots, const Host& host)
+      : program_(program), submission_(submission), slots_(slots), host_(host) {}
+
+  void operator()(const Steps& steps) {
+    for (const Step& step : steps) {
+      try {
+        std::visit(*this, step.action);
+      } catch (const std::exception&) {
+        throw AtSource(Error::Current(), step);
+      }
+    }
+  }
+
+  void operator()(const Call& call) { program_.calls_[call.id]->Queue(submission_, slots_); }
+
+  void operator()(const Launch& launch) {
+    pointers_.clear();
+    for (const Span& span : launch.pointers) pointers_.push_back(Address(span, slots_));
+    CANN_CALL(submission_.driver(), aclrtLaunchKernelWithHostArgs, program_.kernels_[launch.kernel],
+              launch.blocks, submission_.stream(), nullptr, pointers_.data(),
+              pointers_.size() * sizeof(void*), nullptr, 0);
+  }
+
+  void operator()(const Copy& copy) {
+    submission_.Copy(Address(copy.to, slots_), Address(copy.from, slots_), copy.to.bytes);
+  }
+
+  void operator()(const While& loop) {
+    for ((*this)(loop.test); Read(loop.predicate); (*this)(loop.test)) Trip(loop.body);
+  }
+
+  void operator()(const Repeat& loop) {
+    const Span* span = std::get_if<Span>(&loop.count);
+    for (int64_t n = span ? Read(*span) : std::get<int64_t>(loop.count); n > 0; --n)
+      Trip(loop.body);
+  }
+
+  void operator()(const Case& choice) {
+    const size_t index = Read(choice.index);
+    (*this)(choice.branches[std::min(index, choice.branches.size() - 1)]);
+  }
+
+  void operator()(const HostCall& call) {
+    Host::Arrays inputs, outputs;
+    for (const Span& span : call.inputs) {
+      submission_.Download(inputs.emplace_back(span.bytes).data(), Address(span, slots_),
+                           span.bytes);
+    }
+    for (const Span& span : call.outputs) outputs.emplace_back(span.bytes);
+    submission_.Yield([&] { host_.Call(call.function, inputs, outputs); });
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      submission_.Upload(Address(call.outputs[i], slots_), outputs[i].data(), outputs[i].size());
+    }
+  }
+
+ private:
+  int64_t Read(const Span& span) {
+    return submission_.ReadInteger(Address(span, slots_), span.bytes);
+  }
+
+  // A loop may never end, so now and then it lets Ctrl-C and other threads in.
+  void Trip(const Steps& body) {
+    (*this)(body);
+    if (Clock::now() < next_check_) return;
+    submission_.Yield([&] { host_.CheckInterrupt(); });
+    next_check_ = Clock::now() + kInterruptPeriod;
+  }
+
+  LoadedProgram& program_;
+  Submission& submission_;
+  const Slots slots_;
+  const Host& host_;
+  std::vector<char*> pointers_;
+  Clock::time_point next_check_ = Clock::now() + kInterruptPeriod;
+};
+
+LoadedProgram::LoadedProgram(Device& device, std::shared_ptr<const Program> program)
+    : device_(device), program_(std::move(program)), calls_(program_->call_count) {
+  const cann::Driver& driver = device.driver;
+  Submission submission(device);
+  PrepareCalls(program_->steps);
+
+  cann::aclrtBinaryLoadOption kind{cann::ACL_RT_BINARY_LOAD_OPT_MAGIC,
+                                   {cann::ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE}};
+  const cann::aclrtBinaryLoadOptions options{&kind, 1};
+  for (const std::string& image : program_->binaries) {
+    cann::aclrtBinHandle binary;
+    CANN_CALL(driver, aclrtBinaryLoadFromData, image.data(), image.size(), &options, &binary);
+    binaries_.emplace_back(binary, driver.aclrtBinaryUnLoad);
+  }
+  for (const Kernel& kernel : program_->kernels) {
+    CANN_CALL(driver, aclrtBinaryGetFunction, binaries_[kernel.binary].get(), kernel.symbol.c_str(),
+              &kernels_.emplace_back());
+  }
+
+  if (const std::string& constants = program_->constants; !constants.empty()) {
+    constants_ = submission.Allocate(constants.size());
+    submission.Upload(constants_->data, constants.data(), constants.size());
+    uploaded_ = submission.Commit();
+  }
+}
+
+LoadedProgram::~LoadedProgram() {
+  Attempt([&] { device_.Bind(); });  // The members' destructors call CANN, on any thread.
+}
+
+void LoadedProgram::PrepareCalls(const Steps& steps) {
+  for (const Step& step : steps) {
+    if (const auto* call = std::get_if<Call>(&step.action)) {
+      try {
+        calls_[call->id] = std::make_unique<OperatorCall>(device_.driver, *call);
+      } catch (const std::exception&) {
+        throw AtSource(Error::Current(), step);
+      }
+    } else if (const auto* loop = std::get_if<While>(&step.action)) {
+      PrepareCalls(loop->test);
+      PrepareCalls(loop->body);
+    } else if (const auto* repeat = std::get_if<Repeat>(&step.action)) {
+      PrepareCalls(repeat->body);
+    } else if (const auto* choice = std::get_if<Case>(&step.action)) {
+      for (const Steps& branch : choice->branches) PrepareCalls(branch);
+    }
+  }
+}
+
+void LoadedProgram::Allocate(Submission& submission, std::vector<BlockPtr>& blocks) const {
+  blocks[kConstantSlot] = constants_;
+  for (size_t slot = 0; slot < blocks.size(); ++slot) {
+    const size_t bytes = program_->slot_bytes[slot];
+    if (!blocks[slot] && (bytes > 0 || slot >= kFirstParameterSlot)) {
+      blocks[slot] = submission.Allocate(bytes);
+    }
+  }
+}
+
+void LoadedProgram::Replay(Submission& submission, const std::vector<BlockPtr>& blocks,
+                           const Host& host) {
+  if (uploaded_) submission.DependOn(uploaded_);
+  std::vector<char*> slots;
+  slots.reserve(blocks.size());
+  for (const BlockPtr& block : blocks) slots.push_back(block ? block->data : nullptr);
+  Run(*this, submission, slots, host)(program_->steps);
+}
+
+}  // namespace npu

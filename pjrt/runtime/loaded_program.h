@@ -1,0 +1,43 @@
+// A program made ready on one device, and its replay.
+#pragma once
+
+#include "pjrt/runtime/operator_call.h"
+
+namespace npu {
+
+// What a running program may ask of the interpreter that compiled it. No lock is held meanwhile.
+class Host {
+ public:
+  using Arrays = std::vector<std::vector<char>>;
+
+  virtual ~Host() = default;
+  // Fills `outputs`, which come with their sizes.
+  virtual void Call(size_t function, const Arrays& inputs, Arrays& outputs) const = 0;
+  // Throws if the user has pressed Ctrl-C.
+  virtual void CheckInterrupt() const = 0;
+};
+
+class LoadedProgram {
+ public:
+  LoadedProgram(Device& device, std::shared_ptr<const Program> program);
+  ~LoadedProgram();
+
+  // Fills the slots that `blocks` leaves empty. Nothing is queued, so failure costs nothing.
+  void Allocate(Submission& submission, std::vector<BlockPtr>& blocks) const;
+  // Queues the steps. It waits only where one needs a value from the device.
+  void Replay(Submission& submission, const std::vector<BlockPtr>& blocks, const Host& host);
+
+ private:
+  class Run;
+  void PrepareCalls(const Steps& steps);
+
+  Device& device_;
+  std::shared_ptr<const Program> program_;
+  BlockPtr constants_;
+  FuturePtr uploaded_;
+  std::vector<std::shared_ptr<void>> binaries_;
+  std::vector<cann::aclrtFuncHandle> kernels_;
+  std::vector<std::unique_ptr<OperatorCall>> calls_;
+};
+
+}  // namespace npu

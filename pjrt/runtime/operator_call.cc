@@ -1,0 +1,112 @@
+#include "pjrt/runtime/operator_call.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace npu {
+
+using cann::Parameter;
+
+OperatorCall::OperatorCall(const cann::Driver& driver, const Call& call)
+    : driver_(driver),
+      call_(call),
+      prepare_name_(std::string(call.op->name) + "GetWorkspaceSize"),
+      prepare_(driver.Resolve(prepare_name_)),
+      launch_(reinterpret_cast<cann::Operator::Launch>(driver.Resolve(call.op->name))),
+      // The tensors of a list are rebound by another call, which few operators are worth.
+      repeatable_(std::ranges::count(call.op->parameters, Parameter::kTensors) == 0) {}
+
+void OperatorCall::Queue(Submission& submission, Slots slots) {
+  try {
+    executor_ ? Rebind(slots) : Prepare(slots);
+    void* workspace = submission.Workspace(workspace_bytes_);
+    // The launch frees an executor that is not repeatable.
+    cann::aclOpExecutor* executor = repeatable_ ? executor_ : std::exchange(executor_, nullptr);
+    driver_.Check(launch_(workspace, workspace_bytes_, executor, submission.stream()),
+                  call_.op->name);
+  } catch (const std::exception&) {
+    Discard();
+    throw;
+  }
+  if (!repeatable_) Discard();
+}
+
+void OperatorCall::Prepare(Slots slots) {
+  size_t index = 0;
+  for (const Argument& argument : call_.arguments) {
+    const bool is_tensor = call_.op->parameters[words_.size()] == Parameter::kTensor;
+    words_.push_back(Marshal(argument, slots));
+    if (const auto* tensor = std::get_if<Tensor>(&argument)) {
+      bound_.push_back({index, &tensor->storage, static_cast<cann::Out>(words_.back().handle),
+                        Address(tensor->storage, slots)});
+    }
+    index += is_tensor;
+  }
+  driver_.Check(call_.op->prepare(prepare_, words_.data(), &workspace_bytes_, &executor_),
+                prepare_name_);
+  // CANN declines for some operators and sizes. Those are prepared anew for each run.
+  repeatable_ = repeatable_ && driver_.aclSetAclOpExecutorRepeatable(executor_) == 0;
+}
+
+void OperatorCall::Rebind(Slots slots) {
+  for (Bound& bound : bound_) {
+    char* address = Address(*bound.storage, slots);
+    if (std::exchange(bound.address, address) != address) {
+      CANN_CALL(driver_, aclSetTensorAddr, executor_, bound.index, bound.tensor, address);
+    }
+  }
+}
+
+void OperatorCall::Discard() {
+  if (executor_) driver_.aclDestroyAclOpExecutor(std::exchange(executor_, nullptr));
+  for (size_t i = 0; i < words_.size(); ++i) {
+    const Parameter kind = call_.op->parameters[i];
+    void* handle = kind < Parameter::kInteger ? words_[i].handle : nullptr;
+    if (handle == nullptr) continue;
+    if (kind == Parameter::kTensor) driver_.aclDestroyTensor(static_cast<cann::In>(handle));
+    if (kind == Parameter::kTensors) driver_.aclDestroyTensorList(static_cast<cann::Ins>(handle));
+    if (kind == Parameter::kScalar) driver_.aclDestroyScalar(static_cast<cann::Scalar>(handle));
+    if (kind == Parameter::kInts) driver_.aclDestroyIntArray(static_cast<cann::Ints>(handle));
+    if (kind == Parameter::kBools) driver_.aclDestroyBoolArray(static_cast<cann::Bools>(handle));
+  }
+  words_.clear();
+  bound_.clear();
+}
+
+cann::aclTensor* OperatorCall::Describe(const Tensor& tensor, Slots slots) const {
+  const int64_t elements = tensor.storage.bytes / cann::SizeOf(tensor.type);
+  return CANN_CALL(driver_, aclCreateTensor, tensor.dims.data(), tensor.dims.size(), tensor.type,
+                   tensor.strides.data(), tensor.offset, tensor.format, &elements, 1,
+                   Address(tensor.storage, slots));
+}
+
+cann::Word OperatorCall::Marshal(const Argument& argument, Slots slots) const {
+  if (const auto* tensor = std::get_if<Tensor>(&argument)) return {Describe(*tensor, slots)};
+  if (const auto* integer = std::get_if<int64_t>(&argument)) return {.integer = *integer};
+  if (const auto* real = std::get_if<double>(&argument)) return {.real = *real};
+  if (const auto* scalar = std::get_if<Scalar>(&argument)) {
+    Scalar copy = *scalar;
+    return {CANN_CALL(driver_, aclCreateScalar, copy.value.data(), copy.type)};
+  }
+  if (const auto* ints = std::get_if<std::vector<int64_t>>(&argument)) {
+    return {CANN_CALL(driver_, aclCreateIntArray, ints->data(), ints->size())};
+  }
+  if (const auto* bools = std::get_if<std::vector<char>>(&argument)) {
+    const bool* values = reinterpret_cast<const bool*>(bools->data());
+    return {CANN_CALL(driver_, aclCreateBoolArray, values, bools->size())};
+  }
+  if (const auto* tensors = std::get_if<std::vector<Tensor>>(&argument)) {
+    std::vector<cann::In> members;
+    try {
+      for (const Tensor& tensor : *tensors) members.push_back(Describe(tensor, slots));
+      // From here on the list owns its members.
+      return {CANN_CALL(driver_, aclCreateTensorList, members.data(), members.size())};
+    } catch (const std::exception&) {
+      std::ranges::for_each(members, driver_.aclDestroyTensor);
+      throw;
+    }
+  }
+  return {nullptr};
+}
+
+}  // namespace npu

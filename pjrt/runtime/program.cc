@@ -1,0 +1,211 @@
+#include "pjrt/runtime/program.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <functional>
+
+#include "pjrt/runtime/error.h"
+
+namespace npu {
+namespace {
+
+constexpr int kDeepestNesting = 200;
+constexpr size_t kMostBytes = size_t{1} << 62;
+
+void Expect(bool holds, const std::string& complaint) {
+  if (!holds) throw Error(Code::kInvalidArgument, "malformed NPU program: " + complaint);
+}
+
+// The encoding is a series of 64-bit words. Lists and strings start with their length.
+class Decoder {
+ public:
+  explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+
+  Program Run() {
+    program_.slot_bytes = List([&] { return Below(kMostBytes, "a slot's size"); });
+    program_.constants = String();
+    program_.parameters = List(&Decoder::ReadPort);
+    program_.results = List(&Decoder::ReadPort);
+    CheckSlots();
+    program_.binaries = List(&Decoder::String);
+    program_.kernels =
+        List([&] { return Kernel{Below(program_.binaries.size(), "a binary"), String()}; });
+    program_.steps = ReadSteps();
+    Expect(rest_.empty(), "bytes follow its end");
+    return std::move(program_);
+  }
+
+ private:
+  std::string_view Take(size_t bytes) {
+    Expect(bytes <= rest_.size(), "it is truncated");
+    std::string_view taken = rest_.substr(0, bytes);
+    rest_.remove_prefix(bytes);
+    return taken;
+  }
+
+  int64_t Word() {
+    int64_t word;
+    std::memcpy(&word, Take(sizeof word).data(), sizeof word);
+    return word;
+  }
+
+  size_t Below(size_t limit, const char* what) {
+    const size_t word = Word();
+    if (word >= limit) Expect(false, std::string(what) + " is out of range");
+    return word;
+  }
+
+  std::string String() { return std::string(Take(Word())); }
+
+  template <class Read>
+  std::vector<std::invoke_result_t<Read>> List(Read read) {
+    std::vector<std::invoke_result_t<Read>> items;
+    for (size_t n = Below(rest_.size(), "a list's length"); n > 0; --n) items.push_back(read());
+    return items;
+  }
+
+  template <class T>
+  std::vector<T> List(T (Decoder::*read)()) {
+    return List([&] { return (this->*read)(); });
+  }
+
+  int64_t Extent() { return Below(kMostBytes, "a dimension or stride"); }
+
+  Port ReadPort() {
+    return {static_cast<int>(Below(256, "an element type")), List(&Decoder::Extent),
+            Below(program_.slot_bytes.size(), "a slot")};
+  }
+
+  void CheckSlots() const {
+    const std::vector<size_t>& slots = program_.slot_bytes;
+    Expect(slots.size() > kConstantSlot && slots[kConstantSlot] == program_.constants.size(),
+           "the constants do not fill their slot");
+    size_t slot = kFirstParameterSlot;
+    for (const Port& port : program_.parameters) Expect(port.slot == slot++, "a stray parameter");
+    std::vector<bool> taken(slots.size());
+    for (const Port& port : program_.results) {
+      Expect(port.slot >= kFirstParameterSlot && !taken[port.slot], "a stray result");
+      taken[port.slot] = true;
+    }
+  }
+
+  Span ReadSpan() {
+    const size_t slot = Below(program_.slot_bytes.size(), "a slot");
+    const size_t offset = Below(program_.slot_bytes[slot] + 1, "an offset");
+    return {slot, offset, Below(program_.slot_bytes[slot] - offset + 1, "a span")};
+  }
+
+  Span ReadIntegerSpan() {
+    const Span span = ReadSpan();
+    Expect(span.bytes == 1 || span.bytes == 4 || span.bytes == 8, "an integer of no known size");
+    return span;
+  }
+
+  cann::aclDataType ReadType() {
+    const auto type = static_cast<cann::aclDataType>(Below(64, "a data type"));
+    Expect(cann::SizeOf(type) != 0, "an unknown data type");
+    return type;
+  }
+
+  Tensor ReadTensor() {
+    Tensor tensor{ReadSpan(),
+                  ReadType(),
+                  static_cast<cann::aclFormat>(Below(64, "a format")),
+                  Extent(),
+                  List(&Decoder::Extent),
+                  List(&Decoder::Extent)};
+    Expect(tensor.dims.size() == tensor.strides.size(), "a tensor's strides miss its rank");
+    const __int128 elements = tensor.storage.bytes / cann::SizeOf(tensor.type);
+    __int128 last = tensor.offset;
+    for (size_t i = 0; i < tensor.dims.size() && last < elements; ++i) {
+      last += __int128{std::max<int64_t>(tensor.dims[i] - 1, 0)} * tensor.strides[i];
+    }
+    Expect(last < elements, "a tensor overruns its storage");
+    return tensor;
+  }
+
+  Argument ReadArgument(cann::Parameter kind) {
+    const size_t tag = Word();
+    if (tag == Argument(std::monostate{}).index() && kind < cann::Parameter::kInteger) {
+      return std::monostate{};
+    }
+    Expect(tag == static_cast<size_t>(kind), "an operator's argument is of the wrong kind");
+    switch (kind) {
+      case cann::Parameter::kTensor:
+        return ReadTensor();
+      case cann::Parameter::kTensors:
+        return List(&Decoder::ReadTensor);
+      case cann::Parameter::kScalar: {
+        Scalar scalar{ReadType(), {}};
+        std::ranges::copy(Take(cann::SizeOf(scalar.type)), scalar.value.begin());
+        return scalar;
+      }
+      case cann::Parameter::kInts:
+        return List(&Decoder::Word);
+      case cann::Parameter::kBools:
+        return List([&]() -> char { return Word() != 0; });
+      case cann::Parameter::kInteger:
+        return Word();
+      case cann::Parameter::kReal:
+        break;
+    }
+    return std::bit_cast<double>(Word());
+  }
+
+  Call ReadCall() {
+    const std::string name = String();
+    Call call{program_.call_count++, cann::Operator::Find(name), {}};
+    Expect(call.op != nullptr, "it calls an undeclared operator");
+    Expect(static_cast<size_t>(Word()) == call.op->parameters.size(), name + "'s argument count");
+    for (cann::Parameter kind : call.op->parameters) call.arguments.push_back(ReadArgument(kind));
+    return call;
+  }
+
+  decltype(Step::action) ReadAction() {
+    switch (Word()) {
+      case 0:
+        return ReadCall();
+      case 1:
+        return Launch{Below(program_.kernels.size(), "a kernel"),
+                      static_cast<uint32_t>(Below(1 << 16, "a block count")),
+                      List(&Decoder::ReadSpan)};
+      case 2: {
+        const Copy copy{ReadSpan(), ReadSpan()};
+        Expect(copy.to.bytes == copy.from.bytes, "a copy between spans of two sizes");
+        return copy;
+      }
+      case 3:
+        return While{ReadSteps(), ReadIntegerSpan(), ReadSteps()};
+      case 4:
+        if (Word()) return Repeat{ReadIntegerSpan(), ReadSteps()};
+        return Repeat{Word(), ReadSteps()};
+      case 5: {
+        Case choice{ReadIntegerSpan(), List(&Decoder::ReadSteps)};
+        Expect(!choice.branches.empty(), "a case without branches");
+        return choice;
+      }
+      case 6:
+        return HostCall{static_cast<size_t>(Word()), List(&Decoder::ReadSpan),
+                        List(&Decoder::ReadSpan)};
+    }
+    throw Error(Code::kInvalidArgument, "malformed NPU program: an unknown kind of step");
+  }
+
+  Steps ReadSteps() {
+    Expect(++depth_ < kDeepestNesting, "control flow nests too deeply");
+    Steps steps = List([&] { return Step{String(), ReadAction()}; });
+    --depth_;
+    return steps;
+  }
+
+  std::string_view rest_;
+  Program program_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Program Program::Decode(std::string_view bytes) { return Decoder(bytes).Run(); }
+
+}  // namespace npu

@@ -1,0 +1,116 @@
+// A compiled program, as xla_lowering/program.py encodes it: steps over numbered slots of memory.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "pjrt/cann/operator.h"
+
+namespace npu {
+
+// Slots 0 and 1 are these. The parameters follow, and then the results that share no parameter's.
+inline constexpr size_t kArenaSlot = 0;
+inline constexpr size_t kConstantSlot = 1;
+inline constexpr size_t kFirstParameterSlot = 2;
+
+struct Span {
+  size_t slot;
+  size_t offset;
+  size_t bytes;
+};
+
+struct Tensor {
+  Span storage;
+  cann::aclDataType type;
+  cann::aclFormat format;
+  int64_t offset;  // In elements, as the strides are.
+  std::vector<int64_t> dims;
+  std::vector<int64_t> strides;
+};
+
+struct Scalar {
+  cann::aclDataType type;
+  alignas(8) std::array<char, 16> value;
+};
+
+// The alternatives are in the order of cann::Parameter. The last is an absent optional.
+using Argument = std::variant<Tensor, std::vector<Tensor>, Scalar, std::vector<int64_t>,
+                              std::vector<char>, int64_t, double, std::monostate>;
+
+struct Step;
+using Steps = std::vector<Step>;
+
+struct Call {
+  size_t id;  // Numbers the calls of a program from 0.
+  const cann::Operator* op;
+  std::vector<Argument> arguments;
+};
+
+struct Launch {
+  size_t kernel;
+  uint32_t blocks;
+  std::vector<Span> pointers;
+};
+
+struct Copy {
+  Span to;
+  Span from;
+};
+
+struct While {
+  Steps test;
+  Span predicate;
+  Steps body;
+};
+
+struct Repeat {
+  std::variant<int64_t, Span> count;  // A span is read once, before the first trip.
+  Steps body;
+};
+
+struct Case {
+  Span index;  // The last branch is taken if this is out of range.
+  std::vector<Steps> branches;
+};
+
+struct HostCall {
+  size_t function;
+  std::vector<Span> inputs;
+  std::vector<Span> outputs;
+};
+
+struct Step {
+  std::string source;  // The user's operation and line.
+  std::variant<Call, Launch, Copy, While, Repeat, Case, HostCall> action;
+};
+
+// A parameter or a result.
+struct Port {
+  int element_type;  // A PJRT_Buffer_Type.
+  std::vector<int64_t> dims;
+  size_t slot;
+};
+
+struct Kernel {
+  size_t binary;
+  std::string symbol;
+};
+
+struct Program {
+  // Throws unless `bytes` is well formed and every span lies inside its slot.
+  static Program Decode(std::string_view bytes);
+
+  std::vector<size_t> slot_bytes;
+  std::string constants;
+  std::vector<Port> parameters;
+  std::vector<Port> results;  // One in a parameter's slot means that the parameter is donated.
+  std::vector<std::string> binaries;
+  std::vector<Kernel> kernels;
+  Steps steps;
+  size_t call_count = 0;
+};
+
+}  // namespace npu

@@ -1,0 +1,51 @@
+// The exclusive right to queue work on a device's stream.
+//
+// Work from two threads never interleaves between fences, so a device fault reported at a fence
+// belongs to the submission that recorded it.
+#pragma once
+
+#include "pjrt/runtime/device.h"
+
+namespace npu {
+
+class Submission {
+ public:
+  explicit Submission(Device& device);
+  ~Submission();
+
+  const cann::Driver& driver() const { return device_.driver; }
+  // The stream, for queueing work on.
+  cann::aclrtStream stream();
+
+  BlockPtr Allocate(size_t bytes);
+  // Scratch memory for the next operator.
+  void* Workspace(size_t bytes);
+
+  // If `input` fails, so does this submission.
+  void DependOn(const FuturePtr& input);
+  // Keeps `resource` alive until the work is done.
+  void Hold(std::shared_ptr<const void> resource) { held_.push_back(std::move(resource)); }
+
+  void Copy(void* to, const void* from, size_t bytes);
+  // `host` may change as soon as this returns.
+  void Upload(void* to, const void* host, size_t bytes);
+  // Both wait for all the queued work.
+  void Download(void* host, const void* from, size_t bytes);
+  int64_t ReadInteger(const void* from, size_t bytes);
+
+  // Waits for all the queued work, and throws if it failed.
+  void Synchronize();
+  // Runs `action` with the device free for other submissions.
+  void Yield(const std::function<void()>& action);
+  // The outcome of all the queued work.
+  FuturePtr Commit();
+
+ private:
+  Device& device_;
+  std::unique_lock<std::mutex> lock_;
+  std::vector<FuturePtr> inputs_;
+  std::vector<std::shared_ptr<const void>> held_;
+  bool queued_ = false;
+};
+
+}  // namespace npu

@@ -1,0 +1,64 @@
+// The symbols that the simulator exports, and how a failure crosses them.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "pjrt/cann/acl.h"
+
+namespace sim {
+
+using namespace cann;
+
+// Declared from the plugin's own lists, so that a definition with another signature is an error.
+#pragma GCC visibility push(default)
+extern "C" {
+#define CANN_FUNCTION(result, name, ...) result name(__VA_ARGS__);
+#include "pjrt/cann/runtime.inc"
+#undef CANN_FUNCTION
+
+#define CANN_OPERATOR(name, ...)                                               \
+  aclnnStatus name##GetWorkspaceSize(__VA_ARGS__, uint64_t*, aclOpExecutor**); \
+  aclnnStatus name(void*, uint64_t, aclOpExecutor*, aclrtStream);
+#include "pjrt/cann/operators.inc"
+#undef CANN_OPERATOR
+
+// The one call that CANN lacks. It sets a field of `Config` by name, and the plugin never makes it.
+aclError npusimConfigure(const char* name, const char* value);
+}
+#pragma GCC visibility pop
+
+class Failure : public std::runtime_error {
+ public:
+  Failure(int status, const std::string& message) : std::runtime_error(message), status(status) {}
+  int status;
+};
+
+// Refuses a call, as an operator's parameter check does unless `status` says otherwise.
+inline void Require(bool holds, const char* complaint, int status = ACLNN_ERR_PARAM_INVALID) {
+  if (!holds) throw Failure(status, complaint);
+}
+
+// Stops a running kernel. The stream reports it at the next synchronisation.
+[[noreturn]] inline void Fault(const std::string& message) {
+  throw Failure(ACL_ERROR_RT_AICORE_EXCEPTION, message);
+}
+
+// Throws if a test has asked for this call to fail.
+void InjectFailure(const char* call);
+// Keeps the exception being handled for aclGetRecentErrMsg, and returns its status.
+int ReportFailure();
+
+// The body of every exported function runs in here.
+template <class Body>
+int Guard(const char* call, Body&& body) {
+  try {
+    InjectFailure(call);
+    body();
+    return ACL_SUCCESS;
+  } catch (const std::exception&) {
+    return ReportFailure();
+  }
+}
+
+}  // namespace sim

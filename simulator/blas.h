@@ -1,0 +1,29 @@
+// Matrix products through OpenBLAS, which is loaded on first use and runs on the simulator's pool.
+#pragma once
+
+#include <cstdint>
+
+namespace sim {
+
+// The address of a BLAS or LAPACK routine, such as "cblas_sgemm" or "LAPACKE_sgesdd".
+void* BlasSymbol(const char* name);
+
+// A float32 matrix whose rows lie `step` apart, or whose columns do if it is `transposed`.
+struct Matrix {
+  const float* data;
+  int64_t step;
+  bool transposed = false;
+
+  Matrix From(int64_t row, int64_t column) const {
+    return {data + (transposed ? column * step + row : row * step + column), step, transposed};
+  }
+};
+
+// c[m, n] = a[m, k] b[k, n] + beta c[m, n], on this thread. The rows of c lie `c_step` apart.
+void Gemm(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, float* c, int64_t c_step,
+          float beta = 0);
+// The same, spread over the pool.
+void ParallelGemm(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, float* c, int64_t c_step,
+                  float beta = 0);
+
+}  // namespace sim

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace sim {
+
+// Set through npusimConfigure. The first three are read when CANN is initialised.
+struct Config {
+  int devices = 1;
+  size_t memory = size_t{64} << 30;
+  std::string openblas = "libscipy_openblas.so";
+
+  // Each task waits this long on its stream's thread, which exposes a missing synchronisation.
+  std::atomic<int64_t> delay_us = 0;
+  // The call that brings this to zero fails. Only calls named `fail_call` count, if that is set.
+  std::atomic<int64_t> fail_in = 0;
+  std::string fail_call;
+};
+
+Config& config();
+
+}  // namespace sim

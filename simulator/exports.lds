@@ -1,0 +1,1 @@
+{ global: acl*; Hccl*; npusim*; local: *; };

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+
+namespace sim {
+
+// Host memory that stands for a card's, or for pinned memory. It knows which addresses are its own.
+class Heap {
+ public:
+  explicit Heap(size_t capacity) : capacity(capacity) {}
+
+  void* Allocate(size_t bytes);
+  void Free(void* address);
+  // Whether the range lies inside one live allocation.
+  bool Holds(const void* address, size_t bytes) const;
+  size_t used() const;
+
+  const size_t capacity;
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<const char*, size_t> allocations_;
+  size_t used_ = 0;
+};
+
+}  // namespace sim

@@ -1,0 +1,58 @@
+// CANN's calls that load and launch fused kernels. Here a kernel is code for the host.
+#include <cstring>
+#include <vector>
+
+#include "simulator/object_file.h"
+#include "simulator/pool.h"
+#include "simulator/stream.h"
+
+namespace sim {
+namespace {
+
+// Does the part `block` of `blocks`, on the arrays at `pointers`.
+using Kernel = void (*)(void* const* pointers, int64_t block, int64_t blocks);
+
+}  // namespace
+
+aclError aclrtBinaryLoadFromData(const void* data, size_t bytes, const aclrtBinaryLoadOptions*,
+                                 aclrtBinHandle* binary) {
+  return Guard(__func__, [&] {
+    Card::Current();
+    *binary = new ObjectFile({static_cast<const char*>(data), bytes});
+  });
+}
+
+aclError aclrtBinaryUnLoad(aclrtBinHandle binary) {
+  return Guard(__func__, [&] { delete static_cast<ObjectFile*>(binary); });
+}
+
+aclError aclrtBinaryGetFunction(aclrtBinHandle binary, const char* name, aclrtFuncHandle* kernel) {
+  return Guard(__func__, [&] {
+    const auto& functions = static_cast<ObjectFile*>(binary)->functions;
+    Require(functions.contains(name), "the binary has no such kernel", ACL_ERROR_RT_PARAM_INVALID);
+    *kernel = functions.at(name);
+  });
+}
+
+aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle function, uint32_t blocks,
+                                       aclrtStream handle, aclrtLaunchKernelCfg*, void* arguments,
+                                       size_t bytes, aclrtPlaceHolderInfo*, size_t placeholders) {
+  return Guard(__func__, [&] {
+    Stream& stream = Stream::From(handle);
+    Require(function && arguments && bytes > 0 && bytes % sizeof(void*) == 0 && blocks > 0 &&
+                blocks <= UINT16_MAX && placeholders == 0,
+            "bad launch parameters", ACL_ERROR_RT_PARAM_INVALID);
+    auto* const first = static_cast<void**>(arguments);
+    std::vector<void*> pointers(first, first + bytes / sizeof(void*));
+    bool valid = true;
+    for (void* pointer : pointers) valid &= stream.card.memory.Holds(pointer, 1);
+    stream.Submit(blocks == 1, [=, pointers = std::move(pointers)] {
+      if (!valid) Fault("a kernel was given an address that is not on its card");
+      ParallelEach(blocks, [&](int64_t block) {
+        reinterpret_cast<Kernel>(function)(pointers.data(), block, blocks);
+      });
+    });
+  });
+}
+
+}  // namespace sim

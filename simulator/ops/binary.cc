@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <limits>
+
+#include "simulator/map.h"
+#include "simulator/operator.h"
+
+namespace sim {
+namespace {
+
+// `function` returns its arguments' type, or bool.
+template <Types Allowed, class Function>
+aclnnStatus Binary(const char* call, In self, In other, Out out, uint64_t* size,
+                   aclOpExecutor** executor, Function function, Scalar alpha = nullptr) {
+  const auto check = [&]() -> Kernel {
+    RequireType(self, Allowed);
+    RequireSameType(self, other);
+    RequireBroadcast({self, other}, out);
+    Require(alpha == nullptr || alpha->real == 1, "only an alpha of 1 is modelled");
+    Kernel kernel;
+    WithType<Allowed>(self->type, [&]<class T>(T) {
+      constexpr bool kTests = std::is_same_v<decltype(function(T{}, T{})), bool>;
+      Require(out->type == (kTests ? ACL_BOOL : self->type), "the output has the wrong type");
+      kernel = [=](Views t) {
+        Map<std::conditional_t<kTests, uint8_t, T>, T, T>(function, t[2], t.first(2));
+      };
+    });
+    return kernel;
+  };
+  return Prepare(call, {self, other, out}, size, executor, check, {.in_place = true});
+}
+
+// Integers as a type whose arithmetic wraps.
+template <class T>
+auto Wrapping(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<std::make_unsigned_t<decltype(+x)>>(x);
+  } else {
+    return x;
+  }
+}
+
+// The answer where the vendor specifies none.
+template <class T>
+constexpr T kUnspecified = static_cast<T>(0x5A5A5A5A5A5A5A5A);
+
+template <class T>
+bool Divisible(T a, T b) {
+  return b != 0 && !(std::is_signed_v<T> && a == std::numeric_limits<T>::min() && b == T(-1));
+}
+
+template <class T>
+T FloorDivide(T a, T b) {
+  if (!Divisible(a, b)) return kUnspecified<T>;
+  return a / b - (a % b != 0 && (a ^ b) < 0);
+}
+
+template <class T>
+T Fmod(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return Divisible(a, b) ? a % b : kUnspecified<T>;
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+template <class T>
+T LeftShift(T x, T count) {
+  return Wrapping(count) < 8 * sizeof(T) ? Wrapping(x) << count : kUnspecified<T>;
+}
+
+template <class T>
+T RightShift(T x, T count) {
+  return x >> std::clamp<T>(count, 0, 8 * sizeof(T) - 1);
+}
+
+constexpr Types kOrdered = kBool | kNumbers | kWideUnsigned;
+
+}  // namespace
+
+#define BINARY(name, types, ...)                                                 \
+  aclnnStatus name##GetWorkspaceSize(In self, In other, Out out, uint64_t* size, \
+                                     aclOpExecutor** e) {                        \
+    return Binary<types>(__func__, self, other, out, size, e,                    \
+                         []<class T>(T a, T b) { return __VA_ARGS__; });         \
+  }
+
+BINARY(aclnnMul, kNumbers, T(Wrapping(a) * Wrapping(b)))
+BINARY(aclnnDiv, kReals, a / b)
+BINARY(aclnnFloorDivide, kIntegers, FloorDivide(a, b))
+BINARY(aclnnFmodTensor, kNumbers - Types{ACL_INT16}, Fmod(a, b))
+BINARY(aclnnPowTensorTensor, kReals, std::pow(a, b))
+BINARY(aclnnAtan2, kReals, std::atan2(a, b))
+BINARY(aclnnMaximum, kNumbers, a > b || b != b ? a : b)  // NaN is unspecified, and loses.
+BINARY(aclnnMinimum, kNumbers, a < b || b != b ? a : b)
+BINARY(aclnnBitwiseAndTensor, kIntegers | Types{ACL_UINT16}, T(a& b))
+BINARY(aclnnBitwiseOrTensor, kIntegers | kWideUnsigned, T(a | b))
+BINARY(aclnnBitwiseXorTensor, kIntegers, T(a ^ b))
+BINARY(aclnnLogicalAnd, kBool, bool((a != 0) & (b != 0)))
+BINARY(aclnnLogicalOr, kBool, (a | b) != 0)
+BINARY(aclnnLeftShift, kIntegers | kWideUnsigned, LeftShift(a, b))
+BINARY(aclnnRightShift, kIntegers | kWideUnsigned, RightShift(a, b))
+BINARY(aclnnEqTensor, kBool | kNumbers, a == b)
+BINARY(aclnnNeTensor, kBool | kNumbers, a != b)
+BINARY(aclnnLtTensor, kOrdered, a < b)
+BINARY(aclnnGtTensor, kOrdered, a > b)
+BINARY(aclnnGeTensor, kOrdered, a >= b)
+
+aclnnStatus aclnnAddGetWorkspaceSize(In self, In other, Scalar alpha, Out out, uint64_t* size,
+                                     aclOpExecutor** executor) {
+  if (alpha == nullptr) return ACLNN_ERR_PARAM_NULLPTR;
+  const auto add = []<class T>(T a, T b) { return T(Wrapping(a) + Wrapping(b)); };
+  return Binary<kNumbers>(__func__, self, other, out, size, executor, add, alpha);
+}
+
+aclnnStatus aclnnSubGetWorkspaceSize(In self, In other, Scalar alpha, Out out, uint64_t* size,
+                                     aclOpExecutor** executor) {
+  if (alpha == nullptr) return ACLNN_ERR_PARAM_NULLPTR;
+  const auto subtract = []<class T>(T a, T b) { return T(Wrapping(a) - Wrapping(b)); };
+  return Binary<kNumbers>(__func__, self, other, out, size, executor, subtract, alpha);
+}
+
+aclnnStatus aclnnSWhereGetWorkspaceSize(In condition, In self, In other, Out out, uint64_t* size,
+                                        aclOpExecutor** executor) {
+  const auto check = [&] {
+    RequireType(condition, {ACL_BOOL, ACL_UINT8});
+    RequireSameType(self, other);
+    RequireSameType(self, out);
+    RequireBroadcast({condition, self, other}, out);
+    return [](Views t) {
+      WithBits(t[3].type, [&]<class T>(T) {
+        const auto pick = [](uint8_t c, T a, T b) { return c ? a : b; };
+        Map<T, uint8_t, T, T>(pick, t[3], t.first(3), /*widen=*/false);
+      });
+    };
+  };
+  return Prepare(__func__, {condition, self, other, out}, size, executor, check,
+                 {.in_place = true});
+}
+
+}  // namespace sim

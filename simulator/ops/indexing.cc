@@ -1,0 +1,108 @@
+#include <cstring>
+
+#include "simulator/indices.h"
+#include "simulator/operator.h"
+#include "simulator/pool.h"
+
+namespace sim {
+namespace {
+
+// The shape of `self` with as many entries along `axis` as `index` has.
+Shape Selected(In self, int axis, In index) {
+  RequireType(index, kIndices);
+  Require(self->rank > 0, "a scalar cannot be indexed");
+  Require(index->rank <= 1, "the index must have rank 0 or 1");
+  return self->Slice(axis, 0, index->size()).shape();
+}
+
+void Select(const View& self, int axis, const Indices& index, const View& out) {
+  // Gathering a strided source first would cost its whole size for each call.
+  if (index.count == 1) return Copy(out, self.Slice(axis, index.data()[0], 1));
+  const DenseInput source(self, /*widen=*/false);
+  const DenseOutput result(out, /*widen=*/false);
+  const int64_t length = self.dims[axis], inner = self.size(axis + 1, self.rank);
+  WithBits(self.type, [&]<class T>(T) {
+    ParallelFor(out.size() / inner, kGrain / inner, [&](int64_t begin, int64_t end) {
+      for (int64_t count; begin < end; begin += count) {
+        const int64_t* at = index.data() + begin % index.count;
+        const T* from = source.as<T>() + begin / index.count * length * inner;
+        T* to = result.as<T>() + begin * inner;
+        count = std::min(end - begin, index.count - begin % index.count);
+        if (inner == 1) {
+          for (int64_t i = 0; i < count; ++i) to[i] = from[at[i]];
+        } else {
+          for (int64_t i = 0; i < count; ++i)
+            std::copy_n(from + at[i] * inner, inner, to + i * inner);
+        }
+      }
+    });
+  });
+}
+
+void CopyToIndices(const View& self, int axis, const Indices& index, const View& source) {
+  // Which of two equal indices wins is unspecified. Here the first does.
+  for (int64_t end = index.count, begin; end > 0; end = begin) {
+    for (begin = end - 1; begin > 0 && index.data()[begin - 1] + 1 == index.data()[begin];) --begin;
+    Copy(self.Slice(axis, index.data()[begin], end - begin),
+         source.Slice(axis, begin, end - begin));
+  }
+}
+
+void OneHot(Views t, int axis) {
+  const DenseInput labels(t[0]);
+  const DenseOutput result(t[3], /*widen=*/false);
+  const int64_t depth = t[3].dims[axis], inner = t[3].size(axis + 1, t[3].rank);
+  Copy(result.view, t[2].Collapse().BroadcastTo(result.view));
+  const size_t element = SizeOf(t[3].type);
+  WithType<kIndices>(t[0].type, [&]<class T>(T) {
+    for (int64_t i = 0; i < t[0].size(); ++i) {
+      // A label that is too large gives no hot element. A negative one is unspecified.
+      const int64_t label = std::max<T>(labels.as<T>()[i], 0);
+      if (label >= depth) continue;
+      const int64_t hot = (i / inner * depth + label) * inner + i % inner;
+      std::memcpy(result.as<char>() + hot * element, t[1].data, element);
+    }
+  });
+}
+
+}  // namespace
+
+aclnnStatus aclnnIndexSelectGetWorkspaceSize(In self, int64_t dim, In index, Out out,
+                                             uint64_t* size, aclOpExecutor** executor) {
+  return Prepare(__func__, {self, index, out}, size, executor, [&] {
+    const int axis = Axis(dim, self->rank);
+    RequireSameType(self, out);
+    RequireShape(out, Selected(self, axis, index));
+    return [=](Views t) { Select(t[0], axis, Indices(t[1], t[0].dims[axis]), t[2]); };
+  });
+}
+
+aclnnStatus aclnnInplaceIndexCopyGetWorkspaceSize(Out self, int64_t dim, In index, In source,
+                                                  uint64_t* size, aclOpExecutor** executor) {
+  return Prepare(__func__, {self, index, source}, size, executor, [&] {
+    const int axis = Axis(dim, self->rank);
+    RequireType(self, kAllTypes - kWideUnsigned);
+    RequireSameType(self, source);
+    RequireShape(source, Selected(self, axis, index));
+    return [=](Views t) { CopyToIndices(t[0], axis, Indices(t[1], t[0].dims[axis]), t[2]); };
+  });
+}
+
+aclnnStatus aclnnOneHotGetWorkspaceSize(In self, int depth, In on, In off, int64_t dim, Out out,
+                                        uint64_t* size, aclOpExecutor** executor) {
+  return Prepare(__func__, {self, on, off, out}, size, executor, [&] {
+    RequireType(self, kIndices);
+    RequireType(out, kIndices | Types{ACL_FLOAT16, ACL_FLOAT});
+    RequireSameType(on, out);
+    RequireSameType(off, out);
+    Require(on->size() == 1 && off->size() == 1, "the on and off values must be single elements");
+    Require(depth >= 0 && dim >= -1, "the depth or the axis is out of range");
+    const int axis = Axis(dim, self->rank + 1);
+    Shape shape = self->shape();
+    shape.insert(shape.begin() + axis, depth);
+    RequireShape(out, shape);
+    return [=](Views t) { OneHot(t, axis); };
+  });
+}
+
+}  // namespace sim

@@ -1,0 +1,93 @@
+#include <optional>
+
+#include "simulator/blas.h"
+#include "simulator/dense.h"
+#include "simulator/operator.h"
+#include "simulator/pool.h"
+
+namespace sim {
+namespace {
+
+// A batch of matrices that BLAS can read: in place if the strides allow, or else from a copy.
+class Matrices {
+ public:
+  explicit Matrices(const View& tensor) : view_(tensor) {
+    const int row = tensor.rank - 2, column = row + 1;
+    const auto lies_along = [&](int inner, int outer) {
+      return (tensor.strides[inner] == 1 || tensor.dims[inner] == 1) &&
+             (tensor.strides[outer] >= tensor.dims[inner] || tensor.dims[outer] == 1);
+    };
+    transposed_ = !lies_along(column, row) && lies_along(row, column);
+    if (transposed_) {
+      std::swap(view_.dims[row], view_.dims[column]);
+      std::swap(view_.strides[row], view_.strides[column]);
+    }
+    if (tensor.type != ACL_FLOAT || !(transposed_ || lies_along(column, row))) {
+      view_ = copy_.emplace(view_).view;
+    }
+    step_ = view_.dims[row] == 1 ? view_.dims[column] : view_.strides[row];
+  }
+
+  Matrix operator[](int64_t batch) const {
+    const int64_t offset = view_.rank == 3 && view_.dims[0] > 1 ? batch * view_.strides[0] : 0;
+    return {reinterpret_cast<const float*>(view_.data) + offset, step_, transposed_};
+  }
+
+ private:
+  View view_;
+  std::optional<DenseInput> copy_;
+  int64_t step_;
+  bool transposed_;
+};
+
+void Multiply(Views t) {
+  const int rank = t[2].rank;
+  const int64_t m = t[2].dims[rank - 2], n = t[2].dims[rank - 1], k = t[0].dims[rank - 1];
+  const DenseOutput result(t[2]);
+  float* const c = result.as<float>();
+  if (k == 0) return void(std::fill_n(c, t[2].size(), 0));
+  const Matrices a(t[0]), b(t[1]);
+  const int64_t batches = t[2].size(0, rank - 2);
+  if (batches < ThreadCount()) {
+    for (int64_t i = 0; i < batches; ++i) ParallelGemm(m, n, k, a[i], b[i], c + i * m * n, n);
+    return;
+  }
+  ParallelFor(batches, 2 * kGrain / (m * n * k), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) Gemm(m, n, k, a[i], b[i], c + i * m * n, n);
+  });
+}
+
+aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8_t cube_math_type,
+                    uint64_t* size, aclOpExecutor** executor) {
+  return Prepare(call, {self, other, out}, size, executor, [&] {
+    RequireType(self, kFloats);
+    RequireSameType(self, other);
+    Require(out->type == self->type || (rank == 2 && out->type == ACL_FLOAT),
+            "the output has the wrong type");
+    Require(cube_math_type == 0, "only a cubeMathType of 0 is modelled");
+    Require(self->rank == rank && other->rank == rank, "a tensor has the wrong rank");
+    Require(self->dims[rank - 1] == other->dims[rank - 2], "the inner dimensions differ");
+    Shape shape{self->dims[rank - 2], other->dims[rank - 1]};
+    if (rank == 3) {
+      const int64_t a = self->dims[0], b = other->dims[0];
+      Require(a == b || a == 1 || b == 1, "the batches do not broadcast");
+      shape.insert(shape.begin(), a == 1 ? b : a);
+    }
+    RequireShape(out, shape);
+    return Multiply;
+  });
+}
+
+}  // namespace
+
+aclnnStatus aclnnMmGetWorkspaceSize(In self, In other, Out out, int8_t cube_math_type,
+                                    uint64_t* size, aclOpExecutor** executor) {
+  return Product(__func__, 2, self, other, out, cube_math_type, size, executor);
+}
+
+aclnnStatus aclnnBatchMatMulGetWorkspaceSize(In self, In other, Out out, int8_t cube_math_type,
+                                             uint64_t* size, aclOpExecutor** executor) {
+  return Product(__func__, 3, self, other, out, cube_math_type, size, executor);
+}
+
+}  // namespace sim

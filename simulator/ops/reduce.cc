@@ -1,0 +1,239 @@
+#include <limits>
+#include <utility>
+
+#include "simulator/dense.h"
+#include "simulator/operator.h"
+#include "simulator/pool.h"
+
+namespace sim {
+namespace {
+
+// A dense array as [outer, length, inner], reduced along the middle.
+struct Extents {
+  int64_t outer, length, inner;
+};
+
+constexpr int64_t kColumns = 1024;
+
+template <class T>
+using Limits = std::numeric_limits<T>;
+
+struct Sum {
+  template <class T>
+  static constexpr T kIdentity = 0;
+  template <class T>
+  static T Of(T a, T b) {
+    if constexpr (std::is_integral_v<T>) return std::make_unsigned_t<T>(a) + b;
+    return a + b;
+  }
+};
+
+struct Product {
+  template <class T>
+  static constexpr T kIdentity = 1;
+  template <class T>
+  static T Of(T a, T b) {
+    if constexpr (std::is_integral_v<T>) return uint64_t(a) * uint64_t(b);
+    return a * b;
+  }
+};
+
+// What NaN does in these two is unspecified. Here it loses.
+struct Greatest {
+  template <class T>
+  static constexpr T kIdentity =
+      Limits<T>::has_infinity ? -Limits<T>::infinity() : Limits<T>::min();
+  template <class T>
+  static T Of(T a, T b) {
+    return b > a ? b : a;
+  }
+};
+
+struct Least {
+  template <class T>
+  static constexpr T kIdentity = Limits<T>::has_infinity ? Limits<T>::infinity() : Limits<T>::max();
+  template <class T>
+  static T Of(T a, T b) {
+    return b < a ? b : a;
+  }
+};
+
+template <class Op, class T>
+T ReduceRow(const T* row, int64_t length) {
+  constexpr int kLanes = 32;
+  T result = Op::template kIdentity<T>;
+  int64_t i = 0;
+  if (length >= kLanes) {
+    T lanes[kLanes];
+    std::fill_n(lanes, kLanes, result);
+    for (; i + kLanes <= length; i += kLanes) {
+#pragma GCC unroll 1
+      for (int k = 0; k < kLanes; ++k) lanes[k] = Op::Of(lanes[k], row[i + k]);
+    }
+    for (int k = 0; k < 8; ++k) {
+      lanes[k] = Op::Of(Op::Of(lanes[k], lanes[k + 8]), Op::Of(lanes[k + 16], lanes[k + 24]));
+    }
+    for (int k = 0; k < 8; ++k) result = Op::Of(result, lanes[k]);
+  }
+  for (; i < length; ++i) result = Op::Of(result, row[i]);
+  return result;
+}
+
+// A long axis goes in segments, whose results are reduced in turn. That spreads one reduction over
+// threads, and keeps the rounding error of a sum small.
+template <class Op, class T>
+void Reduce(const T* in, T* out, Extents e) {
+  const int64_t segment = std::clamp<int64_t>(e.length, 1, e.inner == 1 ? 8192 : 256);
+  const int64_t segments = std::max<int64_t>((e.length + segment - 1) / segment, 1);
+  const Scratch partial(segments > 1 ? e.outer * segments * e.inner * sizeof(T) : 0);
+  T* const results = segments > 1 ? partial.as<T>() : out;
+  const int64_t strips = (e.inner + kColumns - 1) / kColumns;
+  const int64_t grain = kGrain / (segment * std::min(e.inner, kColumns));
+  ParallelFor(e.outer * segments * strips, grain, [&](int64_t begin, int64_t end) {
+    Vectorised([=] {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t part = task / strips, column = task % strips * kColumns;
+        const int64_t first = part % segments * segment, rows = std::min(segment, e.length - first);
+        const T* from = in + (part / segments * e.length + first) * e.inner + column;
+        T* __restrict to = results + part * e.inner + column;
+        if (e.inner == 1) {
+          *to = ReduceRow<Op>(from, rows);
+          continue;
+        }
+        const int64_t width = std::min(kColumns, e.inner - column);
+        std::fill_n(to, width, Op::template kIdentity<T>);
+        for (int64_t row = 0; row < rows; ++row, from += e.inner) {
+          for (int64_t i = 0; i < width; ++i) to[i] = Op::Of(to[i], from[i]);
+        }
+      }
+    });
+  });
+  if (segments > 1) Reduce<Op>(results, out, {e.outer, segments, e.inner});
+}
+
+template <class T>
+void FirstLeast(const T* in, T* least, int32_t* index, Extents e) {
+  const int64_t strips = (e.inner + kColumns - 1) / kColumns;
+  const int64_t grain = kGrain / (e.length * std::min(e.inner, kColumns));
+  ParallelFor(e.outer * strips, grain, [&](int64_t begin, int64_t end) {
+    Vectorised([=] {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t part = task / strips, column = task % strips * kColumns;
+        const T* from = in + part * e.length * e.inner + column;
+        T* __restrict values = least + part * e.inner + column;
+        int32_t* __restrict rows = index + part * e.inner + column;
+        if (e.inner == 1) {
+          const T value = *values = ReduceRow<Least>(from, e.length);
+          int32_t first = e.length - 1;
+          for (int32_t i = 0; i < int32_t(e.length); ++i) {
+            first = std::min(first, from[i] == value ? i : INT32_MAX);
+          }
+          *rows = first;
+          continue;
+        }
+        const int64_t width = std::min(kColumns, e.inner - column);
+        std::fill_n(values, width, Least::kIdentity<T>);
+        std::fill_n(rows, width, 0);
+        for (int32_t row = 0; row < e.length; ++row, from += e.inner) {
+          for (int64_t i = 0; i < width; ++i) {
+            rows[i] = from[i] < values[i] ? row : rows[i];
+            values[i] = Least::Of(values[i], from[i]);
+          }
+        }
+      }
+    });
+  });
+}
+
+// Which axes a call reduces, and the order that brings them together.
+struct Axes {
+  Axes(In self, const Shape& dims, bool keep, In out) {
+    std::array<bool, kMaxRank> reduced{};
+    if (dims.empty()) reduced.fill(true);
+    for (int64_t dim : dims) {
+      Require(!std::exchange(reduced[Axis(dim, self->rank)], true), "an axis is repeated");
+    }
+    Shape shape;
+    std::vector<int> middle, after;
+    for (int axis = 0; axis < self->rank; ++axis) {
+      if (!reduced[axis] || keep) shape.push_back(reduced[axis] ? 1 : self->dims[axis]);
+      (reduced[axis] ? middle : middle.empty() ? order : after).push_back(axis);
+      (reduced[axis]    ? extents.length
+       : middle.empty() ? extents.outer
+                        : extents.inner) *= self->dims[axis];
+    }
+    RequireShape(out, shape);
+    order.insert(order.end(), middle.begin(), middle.end());
+    order.insert(order.end(), after.begin(), after.end());
+  }
+
+  std::vector<int> order;
+  Extents extents{1, 1, 1};
+};
+
+template <class Op, Types Allowed>
+aclnnStatus Reduction(const char* call, In self, Ints dims, bool keep, Out out, uint64_t* size,
+                      aclOpExecutor** executor, bool allows_empty) {
+  return Prepare(call, {self, out}, size, executor, [&] {
+    Require(dims != nullptr, "dims is null", ACLNN_ERR_PARAM_NULLPTR);
+    RequireType(self, Allowed);
+    RequireSameType(self, out);
+    const Axes axes(self, dims->values, keep, out);
+    Require(allows_empty || axes.extents.length > 0, "a reduced axis is empty");
+    return [axes](Views t) {
+      const DenseInput in(t[0].Permute(axes.order));
+      const DenseOutput result(t[1]);
+      WithType<Allowed>(t[0].type,
+                        [&]<class T>(T) { Reduce<Op>(in.as<T>(), result.as<T>(), axes.extents); });
+    };
+  });
+}
+
+}  // namespace
+
+aclnnStatus aclnnReduceSumGetWorkspaceSize(In self, Ints dims, bool keep, aclDataType type, Out out,
+                                           uint64_t* size, aclOpExecutor** executor) {
+  if (out && out->type != type) return ACLNN_ERR_PARAM_INVALID;
+  return Reduction<Sum, kReals | kIndices>(__func__, self, dims, keep, out, size, executor, true);
+}
+
+aclnnStatus aclnnProdDimGetWorkspaceSize(In self, int64_t dim, bool keep, aclDataType type, Out out,
+                                         uint64_t* size, aclOpExecutor** executor) {
+  if (out && out->type != type) return ACLNN_ERR_PARAM_INVALID;
+  const aclIntArray dims{{dim}};
+  return Reduction<Product, kReals | kIndices>(__func__, self, &dims, keep, out, size, executor,
+                                               true);
+}
+
+#define REDUCTION(name, op, types, allows_empty)                                             \
+  aclnnStatus name##GetWorkspaceSize(In self, Ints dims, bool keep, Out out, uint64_t* size, \
+                                     aclOpExecutor** e) {                                    \
+    return Reduction<op, types>(__func__, self, dims, keep, out, size, e, allows_empty);     \
+  }
+
+REDUCTION(aclnnAmax, Greatest, kNumbers, false)
+REDUCTION(aclnnAmin, Least, kNumbers, false)
+REDUCTION(aclnnAny, Greatest, kBool, true)
+REDUCTION(aclnnAll, Least, kBool, false)
+
+aclnnStatus aclnnMinDimGetWorkspaceSize(In self, int64_t dim, bool keep, Out out, Out indices,
+                                        uint64_t* size, aclOpExecutor** executor) {
+  static constexpr Types kAllowed = kFloats | kBool | Types{ACL_INT64};
+  return Prepare(__func__, {self, out, indices}, size, executor, [&] {
+    RequireType(self, kAllowed);
+    RequireSameType(self, out);
+    RequireType(indices, {ACL_INT32});
+    const Extents extents = Axes(self, {dim}, keep, out).extents;
+    RequireShape(indices, out->shape());
+    Require(extents.length > 0 && extents.length <= INT32_MAX, "the axis is empty or too long");
+    return [extents](Views t) {
+      const DenseInput in(t[0]);
+      const DenseOutput least(t[1]), index(t[2]);
+      WithType<kAllowed>(t[0].type, [&]<class T>(T) {
+        FirstLeast(in.as<T>(), least.as<T>(), index.as<int32_t>(), extents);
+      });
+    };
+  });
+}
+
+}  // namespace sim

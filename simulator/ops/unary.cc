@@ -1,0 +1,75 @@
+#include "simulator/map.h"
+#include "simulator/operator.h"
+#include "simulator/vector_math.h"
+
+namespace sim {
+namespace {
+
+// `function` returns its argument's type, or bool.
+template <Types Allowed, class Function>
+aclnnStatus Unary(const char* call, In self, Out out, uint64_t* size, aclOpExecutor** executor,
+                  Function function) {
+  const auto check = [&]() -> Kernel {
+    RequireType(self, Allowed);
+    RequireShape(out, self->shape());
+    Kernel kernel;
+    WithType<Allowed>(self->type, [&]<class T>(T) {
+      constexpr bool kTests = std::is_same_v<decltype(function(T{})), bool>;
+      Require(out->type == (kTests ? ACL_BOOL : self->type), "the output has the wrong type");
+      kernel = [=](Views t) {
+        Map<std::conditional_t<kTests, uint8_t, T>, T>(function, t[1], t.first(1));
+      };
+    });
+    return kernel;
+  };
+  return Prepare(call, {self, out}, size, executor, check, {.in_place = true});
+}
+
+template <class T>
+T Negate(T x) {
+  if constexpr (std::is_integral_v<T>) return T(0 - std::make_unsigned_t<T>(x));
+  return -x;
+}
+
+template <class T>
+T Magnitude(T x) {
+  if constexpr (std::is_floating_point_v<T>) return std::fabs(x);
+  return x > 0 ? x : std::is_signed_v<T> ? Negate(x) : x;
+}
+
+}  // namespace
+
+#define UNARY(name, types, ...)                                                                  \
+  aclnnStatus name##GetWorkspaceSize(In self, Out out, uint64_t* size, aclOpExecutor** e) {      \
+    return Unary<types>(__func__, self, out, size, e, []<class T>(T x) { return __VA_ARGS__; }); \
+  }
+
+UNARY(aclnnAbs, kNumbers, Magnitude(x))
+UNARY(aclnnNeg, kReals | kIndices | Types{ACL_INT8}, Negate(x))
+UNARY(aclnnCeil, kReals, std::ceil(x))
+UNARY(aclnnFloor, kReals, std::floor(x))
+UNARY(aclnnRound, kReals, std::nearbyint(x) + T{0})  // Documented: [-0.5, -0] gives +0.
+UNARY(aclnnExp, kReals, sizeof(T) == 4 ? math::Exp(x) : std::exp(x))
+UNARY(aclnnExpm1, kFloats, std::expm1(x))
+UNARY(aclnnLog, kReals, sizeof(T) == 4 ? math::Log(x) : std::log(x))
+UNARY(aclnnLog1p, kReals, std::log1p(x))
+UNARY(aclnnSqrt, kReals, std::sqrt(x))
+UNARY(aclnnRsqrt, kReals, 1 / std::sqrt(x))
+UNARY(aclnnSin, kReals, std::sin(x))
+UNARY(aclnnCos, kReals, std::cos(x))
+UNARY(aclnnTan, kReals, std::tan(x))
+UNARY(aclnnTanh, kFloats, math::Tanh(x))
+UNARY(aclnnSigmoid, kFloats, math::Sigmoid(x))
+UNARY(aclnnErf, kReals - Types{ACL_BF16}, std::erf(x))
+UNARY(aclnnIsFinite, kReals, std::fabs(x) < T{INFINITY})
+UNARY(aclnnBitwiseNot, kIntegers, T(~x))
+UNARY(aclnnLogicalNot, kBool, x == 0)
+
+aclnnStatus aclnnNanToNumGetWorkspaceSize(In self, float nan, float posinf, float neginf, Out out,
+                                          uint64_t* size, aclOpExecutor** executor) {
+  return Unary<kFloats>(__func__, self, out, size, executor, [=](float x) {
+    return x != x ? nan : x == INFINITY ? posinf : x == -INFINITY ? neginf : x;
+  });
+}
+
+}  // namespace sim

@@ -1,0 +1,87 @@
+"""Elementwise ops. Most are ops of the graph as they stand."""
+
+from __future__ import annotations
+
+from xla_lowering.frontend.bodies import map_body
+from xla_lowering.frontend.module import Op
+from xla_lowering.frontend.registry import composites, imports
+from xla_lowering.ir import dtypes, ops
+from xla_lowering.ir.value import ELEMENTWISE, Value, make
+
+
+@imports(*ELEMENTWISE)
+def same_op(op: Op, *operands: Value) -> Value:
+    if op.name in ("abs", "complex", "real", "imag"):  # Their type may not be their operands'.
+        return make(op.name, operands, *op.type)
+    return ops.apply(op.name, *operands)
+
+
+@imports("select")
+def select(op: Op, pred: Value, on_true: Value, on_false: Value) -> Value:
+    return ops.select(pred, on_true, on_false)
+
+
+@imports("convert")
+def convert(op: Op, x: Value) -> Value:
+    return x.astype(op.type.dtype)
+
+
+@imports("clamp")
+def clamp(op: Op, low: Value, x: Value, high: Value) -> Value:
+    return ops.clamp(x, low, high)
+
+
+def total_order_key(x: Value) -> Value:
+    """Integers that sort as -NaN < -inf < -0.0 < 0.0 < inf < NaN."""
+    x = x if x.dtype.acl is not None else x.astype(dtypes.F32)
+    bits = x.bitcast(dtypes.signed(x.dtype.bits))
+    return ops.select(bits < 0, bits ^ bits.dtype.highest, bits)
+
+
+@imports("compare")
+def compare(op: Op, a: Value, b: Value) -> Value:
+    if a.dtype.is_float and op.enum("compare_type") == "TOTALORDER":
+        a, b = total_order_key(a), total_order_key(b)
+    direction = op.enum("comparison_direction").lower()
+    if direction in ("gt", "ge"):
+        return ops.apply(direction.replace("g", "l"), b, a)
+    return ops.apply(direction, a, b)
+
+
+@imports("sign")
+def sign(op: Op, x: Value) -> Value:
+    if x.dtype.is_complex:
+        return make("sign", [x], *x.type)
+    positive = ops.select(x > 0, 1, x)
+    return positive if x.dtype.kind == "u" else ops.select(x < 0, -1, positive)
+
+
+@imports("round_nearest_afz")
+def round_nearest_afz(op: Op, x: Value) -> Value:
+    whole = ops.apply("floor", abs(x))
+    return ops.copy_sign(ops.select(abs(x) - whole >= 0.5, whole + 1, whole), x)
+
+
+@imports("logistic")
+def logistic(op: Op, x: Value) -> Value:
+    return 1 / (1 + ops.apply("exponential", -x))
+
+
+@composites("chlo.erf")
+def erf(op: Op, x: Value) -> Value:
+    return ops.apply("erf", x)
+
+
+@imports("bitcast_convert")
+def bitcast_convert(op: Op, x: Value) -> Value:
+    dtype, shape = op.type
+    if x.dtype.bits == dtype.bits:
+        return x.bitcast(dtype)
+    if min(x.dtype.bits, dtype.bits) < 8:
+        raise op.unsupported(f"from {x.dtype} to {dtype}")
+    return ops.reinterpret(x, dtype, shape)
+
+
+@imports("map")
+def map_(op: Op, *operands: Value) -> list[Value]:
+    return map_body(op.body(), *operands)

@@ -1,0 +1,174 @@
+"""Walks a module, inlining its calls and handing each op to its rule."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xla_lowering.errors import Unsupported
+from xla_lowering.frontend.attributes import Source, parse_dense, parse_type
+from xla_lowering.frontend.registry import composites, custom_calls, imports
+from xla_lowering.ir import dtypes, ops
+from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.value import Scope, Type, Value, building
+
+_FIELD = re.compile(r"(\w+) = (\[[^\]]*\]|-?\d+)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """A program as its caller sees it. Inside, a pass may hold the same bytes as another type."""
+
+    parameters: tuple[Type, ...]
+    results: tuple[Type, ...]
+    donations: dict[int, int]  # From a result to the parameter whose memory it takes.
+
+
+class Importer:
+    def __init__(self, module: Any, scope: Scope) -> None:
+        self.functions = {
+            op.attributes["sym_name"].value: op
+            for op in module.body.operations
+            if op.operation.name == "func.func"
+        }
+        self.scope = scope
+        # A step with an effect takes this token and leaves a new one. That keeps all such steps
+        # alive and in order, so the program's own tokens need carry nothing.
+        self.effects = ops.constant(False, dtypes.TOKEN)
+
+    def call(self, name: str, arguments: Sequence[Value], caller: Source | None) -> list[Value]:
+        return self.run(self.functions[name].regions[0].blocks[0], arguments, {}, caller)
+
+    def run(
+        self,
+        block: Any,
+        arguments: Sequence[Value],
+        values: dict[Any, Value],
+        caller: Source | None,
+    ) -> list[Value]:
+        values.update(zip(block.arguments, arguments))
+        scope, resume = self.scope, self.scope.source
+        *body, terminator = block.operations
+        for each in body:
+            op = Op(each.operation, self, values, Source(each.location, caller))
+            scope.source = op.source
+            scope.position += 1
+            if (rule := imports.get(op.name)) is None:
+                raise op.unsupported()
+            results = rule(op, *[values[operand] for operand in each.operands])
+            values.update(zip(each.results, [results] if isinstance(results, Value) else results))
+        scope.source = resume
+        return [values[operand] for operand in terminator.operands]
+
+
+def _type_of(value: Any, source: object) -> Type:
+    if (parsed := parse_type(str(value.type))) is None:
+        raise Unsupported(f"the type {value.type}", source)
+    return parsed
+
+
+class Op:
+    """One StableHLO op, as its rule sees it."""
+
+    def __init__(self, op: Any, importer: Importer, values: dict, source: Source) -> None:
+        self.name: str = op.name.removeprefix("stablehlo.")
+        self.importer, self.source = importer, source
+        self._op, self._values = op, values
+
+    def unsupported(self, detail: str = "") -> Unsupported:
+        return Unsupported(f"{self._op.name} {detail}".strip(), self.source)
+
+    @property
+    def types(self) -> list[Type]:
+        return [_type_of(result, self.source) for result in self._op.results]
+
+    @property
+    def type(self) -> Type:
+        return _type_of(self._op.results[0], self.source)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._op.attributes
+
+    def __getitem__(self, name: str) -> Any:
+        """The attribute itself. A number, flag or string is its `.value`."""
+        return self._op.attributes[name]
+
+    def ints(self, name: str, default: Sequence[int] = ()) -> tuple[int, ...]:
+        return tuple(self[name]) if name in self else tuple(default)
+
+    def array(self, name: str) -> np.ndarray:
+        of = _type_of(self[name], self.source)
+        return np.broadcast_to(parse_dense(str(self[name]), of), of.shape)
+
+    def enum(self, name: str) -> str:
+        return str(self[name]).split()[-1].rstrip(">") if name in self else ""
+
+    def fields(self, name: str) -> Callable[[str], tuple[int, ...]]:
+        """Reads dimension numbers. A field that is one integer comes as a tuple too."""
+        found = dict(_FIELD.findall(str(self[name])))
+        return lambda field: tuple(map(int, re.findall(r"-?\d+", found.get(field, ""))))
+
+    @property
+    def regions(self) -> list[Callable[..., list[Value]]]:
+        """Each as a function, which imports it anew over the arguments given."""
+
+        def inliner(block: Any) -> Callable[..., list[Value]]:
+            return lambda *xs: self.importer.run(block, xs, self._values, self.source.caller)
+
+        return [inliner(region.blocks[0]) for region in self._op.regions]
+
+    def body(self, index: int = 0) -> Graph:
+        """A region on scalars, such as a reducer or a comparator. See `bodies`."""
+        arguments = self._op.regions[index].blocks[0].arguments
+        return Graph.trace(self.regions[index], [_type_of(x, self.source) for x in arguments])
+
+
+@imports("func.call")
+def call(op: Op, *operands: Value) -> list[Value]:
+    return op.importer.call(op["callee"].value, operands, op.source)
+
+
+@imports("composite")
+def composite(op: Op, *operands: Value) -> Value | Sequence[Value]:
+    rule = composites.get(op["name"].value)
+    if rule and (results := rule(op, *operands)) is not NotImplemented:
+        return results
+    return op.importer.call(op["decomposition"].value, operands, op.source)
+
+
+@imports("custom_call")
+def custom_call(op: Op, *operands: Value) -> Value | Sequence[Value]:
+    target = op["call_target_name"].value
+    if target not in custom_calls:
+        raise op.unsupported(f"to {target!r}")
+    return custom_calls[target](op, *operands)
+
+
+def _donations(main: Any, parameters: Sequence[Type], results: Sequence[Type]) -> dict[int, int]:
+    attributes = list(main.attributes["arg_attrs"]) if "arg_attrs" in main.attributes else []
+    donations = {
+        attrs["tf.aliasing_output"].value: i
+        for i, attrs in enumerate(attributes)
+        if "tf.aliasing_output" in attrs
+    }
+    for i, attrs in enumerate(attributes):
+        if "jax.buffer_donor" in attrs:
+            size = parameters[i].nbytes
+            takers = [r for r, t in enumerate(results) if r not in donations and t.nbytes == size]
+            donations.update(dict.fromkeys(takers[:1], i))
+    return donations
+
+
+def import_module(module: Any) -> tuple[Graph, Signature]:
+    """The graph has one more result than the signature: the token of its last effect."""
+    with building() as scope:
+        importer = Importer(module, scope)
+        main = importer.functions["main"]
+        types = tuple(_type_of(x, "an argument") for x in main.regions[0].blocks[0].arguments)
+        graph = Graph.trace(lambda *xs: [*importer.call("main", xs, None), importer.effects], types)
+    results = tuple(result.type for result in graph.results[:-1])
+    return graph, Signature(types, results, _donations(main, types, results))

@@ -1,0 +1,28 @@
+"""The tables of import rules. A rule takes an `Op` and its operands, and returns its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from xla_lowering.ir.value import Value
+
+Rule = Callable[..., Value | Sequence[Value]]
+_Rule = TypeVar("_Rule", bound=Rule)
+
+
+class Table(dict[str, Rule]):
+    def __call__(self, *names: str) -> Callable[[_Rule], _Rule]:
+        def register(rule: _Rule) -> _Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return register
+
+
+# By name, less the prefix "stablehlo.".
+imports = Table()
+# By `call_target_name`.
+custom_calls = Table()
+# By name. Without a rule, or if it returns NotImplemented, a composite is its decomposition.
+composites = Table()

@@ -1,0 +1,70 @@
+"""Ops that make arrays, or move their elements to places known at compile time."""
+
+from __future__ import annotations
+
+from xla_lowering.frontend.attributes import parse_dense
+from xla_lowering.frontend.module import Op
+from xla_lowering.frontend.registry import custom_calls, imports
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.value import Value
+
+
+@imports("constant", "sdy.constant")
+def constant(op: Op) -> Value:
+    of = op.type
+    return ops.full(of.shape, parse_dense(str(op["value"]), of), of.dtype)
+
+
+@imports("iota")
+def iota(op: Op) -> Value:
+    dtype, shape = op.type
+    return ops.iota(shape, op["iota_dimension"].value, dtype)
+
+
+@imports("reshape")
+def reshape(op: Op, x: Value) -> Value:
+    return x.reshape(*op.type.shape)
+
+
+@imports("transpose")
+def transpose(op: Op, x: Value) -> Value:
+    return x.transpose(op.ints("permutation"))
+
+
+@imports("broadcast_in_dim")
+def broadcast_in_dim(op: Op, x: Value) -> Value:
+    return views.broadcast_in_dim(
+        x, op.type.shape, op.ints("broadcast_dimensions") if x.shape else ()
+    )
+
+
+@imports("broadcast")
+def broadcast(op: Op, x: Value) -> Value:
+    return x.broadcast_to(op.type.shape)
+
+
+@imports("slice")
+def slice_(op: Op, x: Value) -> Value:
+    return x[tuple(map(slice, *map(op.ints, ("start_indices", "limit_indices", "strides"))))]
+
+
+@imports("reverse")
+def reverse(op: Op, x: Value) -> Value:
+    return views.reverse(x, op.ints("dimensions"))
+
+
+@imports("concatenate")
+def concatenate(op: Op, *parts: Value) -> Value:
+    return ops.concatenate(parts, op["dimension"].value)
+
+
+@imports("pad")
+def pad(op: Op, x: Value, fill: Value) -> Value:
+    names = "edge_padding_low", "edge_padding_high", "interior_padding"
+    return ops.pad(x, fill, list(zip(*map(op.ints, names))))
+
+
+@imports("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard")
+@custom_calls("Sharding", "LayoutConstraint")
+def advice(op: Op, *operands: Value) -> tuple[Value, ...]:
+    return operands

@@ -1,0 +1,228 @@
+"""Builders for the ops that compute. They take Python scalars, and broadcast as NumPy does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xla_lowering.ir import dtypes, views
+from xla_lowering.ir.dtypes import BOOL, DType
+from xla_lowering.ir.layout import Shape
+from xla_lowering.ir.value import COMPARISONS, Operand, Value, make
+
+
+def constant(value: Any, dtype: DType) -> Value:
+    """An array or scalar known at compile time. A Python integer wraps to fit."""
+    if isinstance(value, int) and dtype.is_integer:
+        value = (value - dtype.lowest) % (1 << dtype.bits) + dtype.lowest
+    with np.errstate(all="ignore"):
+        array = np.asarray(value, dtype.numpy)
+    data = array.tobytes()
+    first = data[: dtype.numpy.itemsize].ljust(dtype.numpy.itemsize, b"\0")
+    if data.startswith(first * min(array.size, 16)) and data == first * array.size:
+        return make("constant", [], dtype, (), data=first).broadcast_to(array.shape)
+    return make("constant", [], dtype, array.shape, data=data)
+
+
+def full(shape: Sequence[int], value: Any, dtype: DType) -> Value:
+    return constant(value, dtype).broadcast_to(tuple(shape))
+
+
+def array_of(x: Value) -> np.ndarray:
+    """The contents of a `constant`."""
+    return np.frombuffer(x.attrs["data"], x.dtype.numpy).reshape(x.shape)
+
+
+def scalar_of(x: Value) -> Any:
+    """The NumPy scalar that fills `x`, or None if that is not known."""
+    base = x.base
+    return array_of(base)[()] if base.op == "constant" and not base.shape else None
+
+
+def iota(shape: Sequence[int], axis: int, dtype: DType = dtypes.I32) -> Value:
+    extent = shape[axis]
+    if extent <= 1:
+        return full(shape, 0, dtype)
+    counting = make("iota", [], dtypes.index_type(extent), (extent,))
+    return views.broadcast_in_dim(counting.astype(dtype), shape, [axis])
+
+
+def _aligned(operands: Sequence[Operand], dtype: DType) -> list[Value]:
+    values = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
+    shapes = {x.shape for x in values}
+    if len(shapes) == 1:
+        return values
+    rank = max(map(len, shapes))
+    extents = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))
+    shape = tuple(max(set(column) - {1}, default=1) for column in extents)
+    return [x.broadcast_to(shape) for x in values]
+
+
+def apply(op: str, *operands: Operand) -> Value:
+    """An elementwise op whose operands are of one type."""
+    dtype = next(x.dtype for x in operands if isinstance(x, Value))
+    values = _aligned(operands, dtype)
+    assert values[0].dtype is values[-1].dtype, (op, values)
+    tests = op in COMPARISONS or op == "is_finite"
+    return make(op, values, BOOL if tests else dtype, values[0].shape)
+
+
+def select(condition: Value, on_true: Operand, on_false: Operand) -> Value:
+    """At least one branch is a Value."""
+    dtype = next(x.dtype for x in (on_true, on_false) if isinstance(x, Value))
+    values = _aligned([condition, on_true, on_false], dtype)
+    assert values[1].dtype is values[2].dtype, values
+    return make("select", values, dtype, values[0].shape)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return apply("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return apply("minimum", a, b)
+
+
+def clamp(x: Value, low: Operand, high: Operand) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def shift_right(x: Value, count: Operand) -> Value:
+    return apply(
+        "shift_right_arithmetic" if x.dtype.kind == "i" else "shift_right_logical", x, count
+    )
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """Floats saturate at an integer type's limits, and NaN gives 0."""
+    return x if x.dtype is dtype else make("convert", [x], dtype, x.shape)
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    """Between types of one width."""
+    assert x.dtype.itemsize == dtype.itemsize, (x, dtype)
+    return x if x.dtype is dtype else make("bitcast", [x], dtype, x.shape)
+
+
+def reinterpret(x: Value, dtype: DType, shape: Shape) -> Value:
+    return make("reinterpret", [x], dtype, shape)
+
+
+def sign_bit(x: Value) -> Value:
+    return x.bitcast(dtypes.signed(x.dtype.bits)) < 0
+
+
+def copy_sign(magnitude: Value, sign: Value) -> Value:
+    return select(sign_bit(sign), -abs(magnitude), abs(magnitude))
+
+
+def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
+    """`shape` with the extent at `axis` replaced by any number of others."""
+    return shape[:axis] + extents + shape[axis + 1 :]
+
+
+def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    axis %= parts[0].rank
+    shape = with_extent(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    filled = [part for part in parts if part.shape[axis]] or parts[:1]
+    if len(filled) == 1:
+        return filled[0]
+    return make("concatenate", filled, parts[0].dtype, shape, axis=axis)
+
+
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    axis %= parts[0].rank + 1
+    return concatenate([part[(slice(None),) * axis + (None,)] for part in parts], axis)
+
+
+def pad(x: Value, fill: Operand, edges: Sequence[tuple[int, int, int]]) -> Value:
+    """`edges` has the low, high and interior padding of each axis. The edges may be negative."""
+    scalar = fill if isinstance(fill, Value) else constant(fill, x.dtype)
+    for axis, (low, high, interior) in reversed(list(enumerate(edges))):
+        extent = x.shape[axis]
+        if interior and extent > 1:
+            gaps = scalar.broadcast_to(with_extent(x.shape, axis, extent, interior))
+            x = concatenate([x.reshape(*with_extent(x.shape, axis, extent, 1)), gaps], axis + 1)
+            x = x.reshape(*x.shape[:axis], extent * (interior + 1), *x.shape[axis + 2 :])
+            extent, high = x.shape[axis], high - interior
+        total = low + extent + high
+        kept = views.along(x, axis, slice(max(-low, 0), max(extent + min(high, 0), 0)))
+        before = min(max(low, 0), total)
+        after = total - before - kept.shape[axis]
+        first, last = (scalar.broadcast_to(with_extent(x.shape, axis, n)) for n in (before, after))
+        x = concatenate([first, kept, last], axis)
+    return x
+
+
+def take(x: Value, index: Value, axis: int) -> Value:
+    """`x[:, ..., :, index]`. The index is int32 or int64, of any shape, and always in range."""
+    taken = make(
+        "take",
+        [x, index.reshape(index.size)],
+        x.dtype,
+        with_extent(x.shape, axis, index.size),
+        axis=axis,
+    )
+    return taken.reshape(*with_extent(x.shape, axis, *index.shape))
+
+
+def put(x: Value, index: Value, updates: Value, axis: int) -> Value:
+    """`x` with `x[:, ..., :, index] = updates`: in place, when nothing else needs `x`.
+
+    The index is as for `take`. Where it repeats, any one of the updates is kept.
+    """
+    if not index.size:
+        return x
+    updates = updates.reshape(*with_extent(x.shape, axis, index.size))
+    return make("put", [x, index.reshape(index.size), updates], x.dtype, x.shape, axis=axis)
+
+
+def identity(kind: str, dtype: DType) -> Any:
+    """What changes nothing when it is combined by the elementwise op `kind`."""
+    if kind in ("maximum", "minimum"):
+        return dtype.lowest if kind == "maximum" else dtype.highest
+    return {"add": 0, "or": 0, "xor": 0, "multiply": 1, "and": -1}[kind]
+
+
+def reduce(x: Value, kind: str, axes: Sequence[int]) -> Value:
+    """Combines along `axes` by an op that has an `identity`. 16-bit floats sum in float32."""
+    shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+    if not x.size:
+        return full(shape, identity(kind, x.dtype), x.dtype)
+    if x.size == math.prod(shape):
+        return x.reshape(*shape)
+    return make("reduce", [x], x.dtype, shape, kind=kind, axes=tuple(sorted(axes)))
+
+
+def arg_reduce(x: Value, kind: str, axis: int) -> Value:
+    """The position of the first "minimum" or "maximum" along `axis`, or of the first NaN."""
+    shape, dtype = with_extent(x.shape, axis), dtypes.index_type(x.shape[axis])
+    if x.shape[axis] <= 1:
+        return full(shape, 0, dtype)
+    return make("arg_reduce", [x], dtype, shape, kind=kind, axes=(axis,))
+
+
+def matmul(a: Value, b: Value, dtype: DType | None = None, precision: str = "DEFAULT") -> Value:
+    """[..., m, k] by [..., k, n], of one type and batch shape. The result's type may be wider."""
+    shape, dtype = (*a.shape[:-1], b.shape[-1]), dtype or a.dtype
+    if not a.size or not b.size:
+        return full(shape, 0, dtype)
+    if a.shape[-1] == 1 or not (a.dtype in dtypes.FLOATS or a.dtype.is_complex):
+        return _sum_of_products(a.astype(dtype), b.astype(dtype))
+    a, b = a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:])
+    product = make("matmul", [a, b], dtype, (a.shape[0], *shape[-2:]), precision=precision)
+    return product.reshape(*shape)
+
+
+def _sum_of_products(a: Value, b: Value) -> Value:
+    # Unfused, the products are all in memory at once. So a large job goes in slabs of rows.
+    from xla_lowering.ir import control
+
+    def rows_by_b(rows: Value) -> Value:
+        products = rows[..., None] * b[..., None, :, :]
+        return reduce(products, "or" if a.dtype is BOOL else "add", [a.rank - 1])
+
+    return control.map_slabs(rows_by_b, a, axis=a.rank - 2, most=max((1 << 22) // b.size, 1))

@@ -1,0 +1,164 @@
+"""The rewrites that `make` tries on every new node. None of them changes a bit of any result."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from xla_lowering.ir import layout as layouts
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import BOOL
+from xla_lowering.ir.layout import Layout
+from xla_lowering.ir.value import ELEMENTWISE, SHIFTS, Value, make, simplifies
+
+_EXACT = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negate": operator.neg,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "not": operator.invert,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+}
+# What arithmetic means on booleans.
+_LOGICAL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", "subtract": "xor"}
+
+
+@simplifies("view")
+def fold_view(out: Value, x: Value, *, layout: Layout) -> Value | None:
+    if not out.size:
+        return None
+    if out.shape == x.shape and layout.is_dense:
+        return x
+    if x.op == "view" and (composed := layouts.compose(layout, x.layout)):
+        return views.strided(x.base, *composed)
+    if x.op == "constant" and x.shape and not any(layout.strides):
+        return ops.full(out.shape, ops.array_of(x).flat[layout.offset], x.dtype)
+    if x.op == "iota" and not any(layout.strides):
+        return ops.full(out.shape, layout.offset, x.dtype)
+    return None
+
+
+@simplifies("view")
+def view_of_one_part(out: Value, x: Value, *, layout: Layout) -> Value | None:
+    if x.op != "concatenate" or not (position := layouts.coordinates(layout, x.shape)):
+        return None
+    axis, start = x.attrs["axis"], 0
+    along = position[axis]
+    for part in x.operands:
+        if start <= along.least and along.greatest < start + part.shape[axis]:
+            position[axis] = along._replace(first=along.first - start)
+            return views.strided(
+                part, *layouts.locate(out.shape, position, Layout.dense(part.shape))
+            )
+        start += part.shape[axis]
+    return None
+
+
+@simplifies(*ELEMENTWISE)
+def compute_before_broadcasting(out: Value, *operands: Value) -> Value | None:
+    if not all(x.op == "view" for x in operands):
+        return None
+    varies = [any(strides) for strides in zip(*(x.layout.strides for x in operands))]
+    if all(varies):
+        return None
+    smaller = [x[tuple(slice(None) if v else 0 for v in varies)] for x in operands]
+    result = make(out.op, smaller, out.dtype, smaller[0].shape)
+    return views.broadcast_in_dim(result, out.shape, [i for i, v in enumerate(varies) if v])
+
+
+@simplifies(*_LOGICAL)
+def boolean_arithmetic(out: Value, a: Value, b: Value) -> Value | None:
+    return ops.apply(_LOGICAL[out.op], a, b) if out.dtype is BOOL else None
+
+
+@simplifies("reduce")
+def boolean_reduction(out: Value, x: Value, *, kind: str, axes: tuple[int, ...]) -> Value | None:
+    return ops.reduce(x, _LOGICAL[kind], axes) if x.dtype is BOOL and kind in _LOGICAL else None
+
+
+@simplifies(*_EXACT, "maximum", "minimum")
+def fold_scalars(out: Value, *operands: Value) -> Value | None:
+    if out.shape or not all(x.op == "constant" and x.dtype.acl is not None for x in operands):
+        return None
+    function: Any = _EXACT.get(out.op)
+    if function is None and out.dtype.is_integer:
+        function = max if out.op == "maximum" else min
+    with np.errstate(all="ignore"):
+        return function and ops.constant(function(*map(ops.scalar_of, operands)), out.dtype)
+
+
+@simplifies("convert", "bitcast")
+def fold_conversion(out: Value, x: Value) -> Value | None:
+    if x.dtype.acl is None or out.dtype.acl is None:
+        return None
+    if out.op == "bitcast" == x.op:
+        return x.operands[0].bitcast(out.dtype)
+    if x.op != "constant" or x.shape:
+        return None
+    if out.op == "bitcast":
+        return make("constant", [], out.dtype, (), **x.attrs)
+    array = ops.array_of(x)
+    saturates = x.dtype.is_float and out.dtype.is_integer
+    if saturates and not out.dtype.lowest <= float(array) <= out.dtype.highest:
+        return None
+    with np.errstate(all="ignore"):
+        return ops.constant(array.astype(out.dtype.numpy), out.dtype)
+
+
+@simplifies("add", "multiply", "maximum", "minimum", "and", "or", "xor")
+def drop_identity(out: Value, a: Value, b: Value) -> Value | None:
+    if out.dtype.acl is None:
+        return None
+    for x, other in ((a, b), (b, a)):
+        if other.base.op == "constant" and not other.base.shape:
+            # -0.0 + 0.0 is 0.0, so the identity of a float sum is -0.0.
+            neutral = -0.0 if out.op == "add" else ops.identity(out.op, out.dtype)
+            if other.base.attrs == ops.constant(neutral, out.dtype).attrs:
+                return x
+            if out.dtype is BOOL and out.op != "xor":
+                return other
+    return None
+
+
+@simplifies("subtract", *SHIFTS)
+def drop_zero(out: Value, x: Value, amount: Value) -> Value | None:
+    zero = amount.base.op == "constant" and not any(amount.base.attrs["data"])
+    return x if zero and out.dtype.acl is not None else None
+
+
+@simplifies("eq", "ne")
+def compare_with_itself(out: Value, a: Value, b: Value) -> Value | None:
+    return ops.full(out.shape, out.op == "eq", BOOL) if a is b and a.dtype.kind in "biu" else None
+
+
+@simplifies("not")
+def double_negation(out: Value, x: Value) -> Value | None:
+    return x.operands[0] if x.op == "not" else None
+
+
+@simplifies("select")
+def known_choice(out: Value, condition: Value, on_true: Value, on_false: Value) -> Value | None:
+    if (known := ops.scalar_of(condition)) is not None:
+        return on_true if known else on_false
+    return on_true if on_true is on_false else None
+
+
+@simplifies("take")
+def take_one(out: Value, x: Value, index: Value, *, axis: int) -> Value | None:
+    position = 0 if x.shape[axis] == 1 else ops.scalar_of(index)
+    if position is None:
+        return None
+    return views.along(x, axis, slice(int(position), int(position) + 1)).broadcast_to(out.shape)
+
+
+@simplifies("result")
+def unbundle(out: Value, node: Value, *, index: int) -> Value | None:
+    return node.operands[index] if node.op == "bundle" else None

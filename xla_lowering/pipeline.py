@@ -1,0 +1,54 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from xla_lowering.frontend import import_module
+from xla_lowering.host import HostFunction
+from xla_lowering.ir.graph import Graph
+from xla_lowering.legalise import legalise
+from xla_lowering.plan.assemble import assemble
+from xla_lowering.plan.storage import Plan
+from xla_lowering.program import Program
+from xla_lowering.recognise import recognise
+from xla_lowering.report import Report
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    fusion: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    program: Program
+    host_functions: tuple[HostFunction, ...]
+    report: Report
+
+
+def _passes(target: Target) -> list[Callable[[Graph], Graph]]:
+    passes: list[Callable[[Graph], Graph]] = []
+    if target.fusion:
+        from xla_lowering.fusion import fuse  # LLVM takes a while to load.
+
+        passes.append(fuse)
+    return [*passes, recognise, legalise]
+
+
+def compile_module(
+    module: Any, target: Target, observe: Callable[[str, object], None] = lambda *_: None
+) -> Compiled:
+    """Compiles an MLIR module. `observe` is shown each stage, by name."""
+    graph, signature = import_module(module)
+    observe("import", graph)
+    for each in _passes(target):
+        graph = each(graph)
+        observe(each.__name__, graph)
+    plan = Plan(graph, signature.donations)
+    program, assembly = assemble(plan, signature)
+    report = Report(tuple(assembly.rows), plan.arena_bytes)
+    observe("plan", report)
+    return Compiled(program, tuple(assembly.host_functions), report)

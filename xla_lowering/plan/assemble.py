@@ -1,0 +1,183 @@
+"""Writes a planned graph out as the steps of a Program."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from xla_lowering import program
+from xla_lowering.frontend import Signature
+from xla_lowering.host import HostFunction
+from xla_lowering.ir import ops
+from xla_lowering.ir.layout import Layout
+from xla_lowering.ir.value import Value
+from xla_lowering.legalise.library import Slot
+from xla_lowering.plan import arena
+from xla_lowering.plan.schedule import in_place_pairs
+from xla_lowering.plan.storage import Buffer, Plan
+from xla_lowering.program import ARENA_SLOT, CONSTANT_SLOT, FIRST_PARAMETER_SLOT, Span, Step
+from xla_lowering.report import Row, row_for
+
+
+@dataclasses.dataclass
+class Assembly:
+    """What the steps of all regions refer to, and one row of the report for each step."""
+
+    constants: dict[bytes, int] = dataclasses.field(default_factory=dict)
+    constant_bytes: int = 0
+    binaries: dict[tuple[bytes, str], int] = dataclasses.field(default_factory=dict)
+    host_functions: list[HostFunction] = dataclasses.field(default_factory=list)
+    rows: list[Row] = dataclasses.field(default_factory=list)
+
+    def constant(self, data: bytes) -> Span:
+        if data not in self.constants:
+            self.constants[data] = self.constant_bytes
+            self.constant_bytes += arena.padded(len(data))
+        return Span(CONSTANT_SLOT, self.constants[data], len(data))
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """A plan, with the memory that it is given."""
+
+    assembly: Assembly
+    plan: Plan
+    parameters: Sequence[Span]
+    results: Sequence[Span]
+    arena_offset: int = 0
+    depth: int = 0
+    trips: int = 1  # How often it runs, counting one for a loop whose trips are not known.
+
+    def span(self, buffer: Buffer) -> Span:
+        match buffer.home:
+            case ("parameter", i):
+                return self.parameters[i]
+            case ("result", i):
+                return self.results[i]
+            case ("constant", node):
+                return self.assembly.constant(node.attrs["data"])
+        return Span(ARENA_SLOT, self.arena_offset + buffer.offset, buffer.nbytes)
+
+    def span_of(self, value: Value) -> Span:
+        """The bytes of a value that is dense."""
+        return self.span(self.plan.buffer_of(value))._replace(nbytes=value.nbytes)
+
+    def steps(self) -> tuple[Step, ...]:
+        steps = [each for node in self.plan.steps for each in self._steps_of(node)]
+        return (*steps, *self._hand_over())
+
+    def _copy(self, to: Span, origin: Span, source: object) -> Iterator[Step]:
+        if origin.nbytes and to[:2] != origin[:2]:
+            row = Row(
+                "memcpy", "copy", str(source), "", 2 * origin.nbytes, 0, self.depth, self.trips
+            )
+            self.assembly.rows.append(row)
+            yield program.Copy(row.source, to._replace(nbytes=origin.nbytes), origin)
+
+    def _hand_over(self) -> Iterator[Step]:
+        results, staging = self.plan.graph.results, self.plan.staging
+        for i, buffer in staging.items():
+            yield from self._copy(self.span(buffer), self.span_of(results[i]), results[i].source)
+        for i, (result, to) in enumerate(zip(results, self.plan.destinations)):
+            origin = self.span(staging[i]) if i in staging else self.span_of(result)
+            yield from self._copy(self.span(to), origin, result.source)
+
+    def _steps_of(self, node: Value) -> Iterator[Step]:
+        inputs = tuple(map(self.span_of, node.operands))
+        outputs = tuple(map(self.span, self.plan.outputs_of(node)))
+        for output, operand in in_place_pairs(node):
+            yield from self._copy(outputs[output], inputs[operand], node.source)
+        row, attrs = row_for(node, self.depth, self.trips), node.attrs
+        self.assembly.rows.append(row)
+        if node.op == "call":
+            arguments = tuple(self._argument(node, each) for each in attrs["arguments"])
+            yield program.Call(row.source, attrs["operator"], arguments)
+        elif node.op == "kernel":
+            binaries, code = self.assembly.binaries, attrs["code"]
+            index = binaries.setdefault((code.binary, code.symbol), len(binaries))
+            yield program.Launch(row.source, index, code.blocks, inputs + outputs)
+        elif node.op == "host":
+            self.assembly.host_functions.append(attrs["function"])
+            yield program.Host(row.source, len(self.assembly.host_functions) - 1, inputs, outputs)
+        else:
+            yield self._control(node, row.source, inputs, outputs)
+
+    def _control(
+        self, node: Value, source: str, inputs: tuple[Span, ...], outputs: tuple[Span, ...]
+    ) -> Step:
+        plans, scratch = self.plan.regions[node], self.span(self.plan.scratch[node])
+
+        def run(
+            plan: Plan, given: Sequence[Span], results: Sequence[Span], trips: int = 1
+        ) -> tuple[Step, ...]:
+            offset, depth = scratch.offset, self.depth + 1
+            return Region(
+                self.assembly, plan, given, results, offset, depth, self.trips * trips
+            ).steps()
+
+        if node.op == "case":
+            return program.Case(
+                source, inputs[0], tuple(run(p, inputs[1:], outputs) for p in plans)
+            )
+        state = outputs + inputs[len(outputs) :]
+        if node.op == "while":
+            predicate = Span(ARENA_SLOT, scratch.offset + scratch.nbytes - 64, 1)
+            test = run(plans[0], state, [predicate])
+            return program.While(source, test, predicate, run(plans[1], state, outputs))
+        if (count := ops.scalar_of(node.operands[-1])) is None:
+            return program.Repeat(source, True, inputs[-1], run(plans[0], state, outputs))
+        return program.Repeat(source, False, int(count), run(plans[0], state, outputs, int(count)))
+
+    def _argument(self, node: Value, argument: Any) -> Any:
+        if isinstance(argument, tuple):
+            return tuple(self._argument(node, each) for each in argument)
+        if not isinstance(argument, Slot):
+            return argument
+        if argument.is_output:
+            dtype, shape = node.attrs["outputs"][argument.index]
+            buffer, layout = self.plan.outputs_of(node)[argument.index], Layout.dense(shape)
+        else:
+            x = node.operands[argument.index]
+            dtype, buffer, layout = x.dtype, self.plan.buffer_of(x), x.layout
+        # A card judges contiguity by every stride, even along an axis of one element.
+        strides, following = list(layout.strides), 1
+        for axis in reversed(range(len(strides))):
+            strides[axis] = following if layout.shape[axis] == 1 else strides[axis]
+            following = strides[axis] * layout.shape[axis] or 1
+        return program.Tensor(
+            self.span(buffer), dtype, argument.format, layout.offset, layout.shape, tuple(strides)
+        )
+
+
+def assemble(plan: Plan, signature: Signature) -> tuple[program.Program, Assembly]:
+    slots = [plan.arena_bytes, 0, *(t.nbytes for t in signature.parameters)]
+    parameter_slots, result_slots = range(FIRST_PARAMETER_SLOT, len(slots)), []
+    for i, result in enumerate(signature.results):
+        if i in signature.donations:
+            result_slots.append(parameter_slots[signature.donations[i]])
+        else:
+            result_slots.append(len(slots))
+            slots.append(result.nbytes)
+
+    def spans(numbers: Sequence[int]) -> list[Span]:
+        return [Span(slot, 0, slots[slot]) for slot in numbers]
+
+    assembly, effects = Assembly(), Span(ARENA_SLOT, 0, 0)
+    steps = Region(assembly, plan, spans(parameter_slots), [*spans(result_slots), effects]).steps()
+    slots[CONSTANT_SLOT] = assembly.constant_bytes
+    whole = program.Program(
+        tuple(slots),
+        b"".join(data.ljust(arena.padded(len(data)), b"\0") for data in assembly.constants),
+        tuple(
+            program.Port(t.dtype.pjrt, t.shape, s)
+            for t, s in zip(signature.parameters, parameter_slots)
+        ),
+        tuple(
+            program.Port(t.dtype.pjrt, t.shape, s) for t, s in zip(signature.results, result_slots)
+        ),
+        tuple(binary for binary, _ in assembly.binaries),
+        tuple(program.Kernel(i, symbol) for i, (_, symbol) in enumerate(assembly.binaries)),
+        steps,
+    )
+    return whole, assembly

@@ -1,0 +1,82 @@
+"""The order of a graph's steps: the user's, except where another saves memory or a copy."""
+
+from __future__ import annotations
+
+import collections
+import heapq
+
+from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.value import Value
+
+# A parameter or a constant with the index 0, or a step with the index of one of its outputs.
+Owner = tuple[Value, int]
+
+
+def owner_of(value: Value) -> Owner:
+    """What `value` is an alias of."""
+    while value.op in ("view", "reinterpret"):
+        value = value.operands[0]
+    return (value.operands[0], value.attrs["index"]) if value.op == "result" else (value, 0)
+
+
+def bytes_of(owner: Owner) -> int:
+    node, index = owner
+    return node.attrs["outputs"][index].nbytes if "outputs" in node.attrs else node.nbytes
+
+
+def in_place_pairs(step: Value) -> list[tuple[int, int]]:
+    """(output, operand), for each output that starts as that operand and is then changed."""
+    if step.op in ("while", "repeat"):
+        return [(i, i) for i in range(len(step.attrs["outputs"]))]
+    return list(step.attrs.get("in_place", ()))
+
+
+def schedule(graph: Graph) -> list[Value]:
+    steps = [node for node in graph.nodes if "outputs" in node.attrs]
+    reads = {step: set(map(owner_of, step.operands)) for step in steps}
+    readers: dict[Owner, set[Value]] = collections.defaultdict(set)
+    followers: dict[Value, list[Value]] = collections.defaultdict(list)
+    awaited = {}
+    for step in steps:
+        for owner in reads[step]:
+            readers[owner].add(step)
+        producers = {node for node, _ in reads[step] if node in reads}
+        awaited[step] = len(producers)
+        for producer in producers:
+            followers[producer].append(step)
+    results = set(map(owner_of, graph.results))
+    ready: list[tuple[int, tuple[int, int], Value]] = []
+    offered: set[Value] = set()
+
+    def offer(step: Value) -> None:
+        overwritten = [owner_of(step.operands[i]) for _, i in in_place_pairs(step)]
+        dying = [
+            x for x in reads[step] if len(readers[x]) == 1 and x[0] in reads and x not in results
+        ]
+        if any(len(readers[owner]) > 1 for owner in overwritten):
+            urgency = 2  # Before the other readers have run, it would need a copy.
+        else:
+            frees = sum(map(bytes_of, dying)) >= sum(t.nbytes for t in step.attrs["outputs"])
+            urgency = 0 if frees else 1
+        offered.add(step)
+        heapq.heappush(ready, (urgency, step.order, step))
+
+    for step in steps:
+        if not awaited[step]:
+            offer(step)
+    order: dict[Value, None] = {}
+    while ready:
+        step = heapq.heappop(ready)[2]
+        if step in order:
+            continue
+        order[step] = None
+        for owner in reads[step]:
+            readers[owner].discard(step)
+        for owner in reads[step]:
+            if len(readers[owner]) == 1 and readers[owner] <= offered:
+                offer(*readers[owner])
+        for follower in followers[step]:
+            awaited[follower] -= 1
+            if not awaited[follower]:
+                offer(follower)
+    return list(order)

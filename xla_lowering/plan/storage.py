@@ -1,0 +1,158 @@
+"""Decides which values of a graph share memory, and where in the arena the rest lie.
+
+Every value starts with a buffer of its own, and each in-place step and each result with a copy.
+Two buffers merge, and that copy goes, if no two of their values are needed at once.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.value import Value
+from xla_lowering.plan import arena
+from xla_lowering.plan.schedule import Owner, bytes_of, in_place_pairs, owner_of, schedule
+
+
+class Life(NamedTuple):
+    first: int  # The step that writes it.
+    last: int  # The last that reads it.
+    owner: Owner | None
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer:
+    nbytes: int
+    lives: list[Life]
+    # Memory that the graph is given: ("parameter", i), ("result", i) or ("constant", node).
+    home: tuple | None = None
+    writable: bool = True
+    offset: int = 0  # In the graph's part of the arena, if it has no home.
+
+
+def _may_overwrite(step: Value, output: int, owner: Owner) -> bool:
+    """Whether `step` can write an output over an input as it reads it."""
+    positions = [i for i, x in enumerate(step.operands) if owner_of(x) == owner]
+    result = step.attrs["outputs"][output]
+    if len(positions) == 1 and (output, positions[0]) in in_place_pairs(step):
+        return True
+    if step.attrs.get("elementwise"):
+        return all(
+            step.operands[i].type == result and step.operands[i].layout.is_dense for i in positions
+        )
+    return all((output, i) in step.attrs.get("overwritable", ()) for i in positions)
+
+
+class Plan:
+    """`returns_in[r] = p` says that the result r must end up in the memory of the parameter p."""
+
+    def __init__(self, graph: Graph, returns_in: Mapping[int, int]) -> None:
+        self.graph, self.steps = graph, schedule(graph)
+        self._buffers: dict[Owner, Buffer] = {}
+        self._create_buffers(set(returns_in.values()))
+        self.destinations = [
+            self.buffer_of(graph.parameters[returns_in[i]])
+            if i in returns_in
+            else Buffer(result.nbytes, [], ("result", i))
+            for i, result in enumerate(graph.results)
+        ]
+        self._share_buffers()
+        self.regions = {step: _plan_regions(step) for step in self.steps if "regions" in step.attrs}
+        # A last copy goes by way of these if another one would overwrite its source.
+        end, destinations = len(self.steps), set(self.destinations)
+        self.staging = {
+            i: Buffer(result.nbytes, [Life(end, end, None)])
+            for i, (result, to) in enumerate(zip(graph.results, self.destinations))
+            if self.buffer_of(result) is not to
+            and self.buffer_of(result) in destinations
+            and self.buffer_of(result) is not self._settled(self.buffer_of(result))
+        }
+        # What a step's regions use, and the predicate of a while loop, last as long as the step.
+        self.scratch = {
+            step: Buffer(max(r.arena_bytes for r in self.regions[step]) + 64, [Life(t, t, None)])
+            for t, step in enumerate(self.steps)
+            if step in self.regions
+        }
+        self.arena_bytes: int = self._pack()
+
+    def buffer_of(self, value: Value) -> Buffer:
+        return self._buffers[owner_of(value)]
+
+    def outputs_of(self, step: Value) -> list[Buffer]:
+        return [self._buffers[step, i] for i in range(len(step.attrs["outputs"]))]
+
+    def _settled(self, buffer: Buffer) -> Buffer | None:
+        """`buffer`, if the result that is bound for it is there already."""
+        result = self.graph.results[self.destinations.index(buffer)]
+        return buffer if self.buffer_of(result) is buffer else None
+
+    def _create_buffers(self, overwritten: set[int]) -> None:
+        last = {owner_of(x): t for t, step in enumerate(self.steps) for x in step.operands}
+        last |= dict.fromkeys(map(owner_of, self.graph.results), len(self.steps))
+
+        def create(owner: Owner, first: int, home: tuple | None, writable: bool) -> None:
+            lives = [Life(first, last.get(owner, first), owner)]
+            self._buffers[owner] = Buffer(bytes_of(owner), lives, home, writable)
+
+        for i, parameter in enumerate(self.graph.parameters):
+            create((parameter, 0), -1, ("parameter", i), i in overwritten)
+        for node in self.graph.nodes:
+            if node.op == "constant":
+                create((node, 0), -1, ("constant", node), False)
+        for t, step in enumerate(self.steps):
+            for i in range(len(step.attrs["outputs"])):
+                create((step, i), t, None, True)
+
+    def _share_buffers(self) -> None:
+        for step in self.steps:
+            for output, operand in in_place_pairs(step):
+                self._merge(self.buffer_of(step.operands[operand]), self._buffers[step, output])
+        for i, result in enumerate(self.graph.results):
+            self.destinations[i] = self._merge(self.destinations[i], self.buffer_of(result))
+        # Writing over an input that dies costs no copy either way, but it spares memory and cache.
+        for step in self.steps:
+            if step.attrs.get("elementwise") or step.attrs.get("overwritable"):
+                for i in range(len(step.attrs["outputs"])):
+                    for x in step.operands:
+                        self._merge(self.buffer_of(x), self._buffers[step, i])
+
+    def _merge(self, a: Buffer, b: Buffer) -> Buffer:
+        """Merges the two if that is safe. Returns what `a` now is."""
+        if a is b or a.nbytes != b.nbytes or (a.home and b.home) or not (a.writable and b.writable):
+            return a
+        kept, lost = (a, b) if a.home or (not b.home and len(a.lives) >= len(b.lives)) else (b, a)
+        for life in lost.lives:
+            at = bisect.bisect(kept.lives, life.first, key=lambda other: other.first)
+            if at and not self._precedes(kept.lives[at - 1], life):
+                return a
+            if at < len(kept.lives) and not self._precedes(life, kept.lives[at]):
+                return a
+        for life in lost.lives:
+            bisect.insort(kept.lives, life, key=lambda other: other.first)
+            assert life.owner is not None
+            self._buffers[life.owner] = kept
+        return kept
+
+    def _precedes(self, earlier: Life, later: Life) -> bool:
+        if earlier.last != later.first or earlier.first == later.first:
+            return earlier.last < later.first
+        assert earlier.owner is not None and later.owner is not None
+        return _may_overwrite(*later.owner, earlier.owner)
+
+    def _pack(self) -> int:
+        everything = [*self._buffers.values(), *self.staging.values(), *self.scratch.values()]
+        temporary = [buffer for buffer in dict.fromkeys(everything) if not buffer.home]
+        blocks = [(arena.padded(b.nbytes), b.lives[0].first, b.lives[-1].last) for b in temporary]
+        offsets, total = arena.pack(blocks)
+        for buffer, offset in zip(temporary, offsets):
+            buffer.offset = offset
+        return total
+
+
+def _plan_regions(step: Value) -> list[Plan]:
+    *others, last = step.attrs["regions"]
+    carries = {} if step.op == "case" else {i: i for i in range(len(last.results))}
+    return [*(Plan(region, {}) for region in others), Plan(last, carries)]

@@ -1,0 +1,190 @@
+"""The Program that the runtime replays, and its encoding. pjrt/runtime/program.cc decodes it.
+
+The encoding is a series of little-endian 64-bit words. A list or a string starts with its length,
+and a step or an operator's argument with its tag.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+from xla_lowering.ir.dtypes import DType
+from xla_lowering.ir.layout import Shape
+
+ARENA_SLOT, CONSTANT_SLOT, FIRST_PARAMETER_SLOT = range(3)
+
+
+class Span(NamedTuple):
+    slot: int
+    offset: int
+    nbytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Tensor:
+    storage: Span
+    dtype: DType
+    format: int
+    offset: int
+    shape: Shape
+    strides: Shape
+
+
+@dataclasses.dataclass(frozen=True)
+class Scalar:
+    dtype: DType
+    data: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Real:
+    """A C float or double. As bytes, since 0.0 and -0.0 are different arguments."""
+
+    data: bytes
+
+    @staticmethod
+    def of(value: float) -> Real:
+        return Real(struct.pack("<d", value))
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    tag: ClassVar[int]
+    source: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Call(Step):
+    tag = 0
+    operator: str
+    # A Tensor, Scalar, Real, int or None, or a tuple of tensors, of ints or of bools.
+    arguments: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch(Step):
+    tag = 1
+    kernel: int
+    blocks: int
+    pointers: tuple[Span, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Copy(Step):
+    tag = 2
+    to: Span
+    origin: Span
+
+
+@dataclasses.dataclass(frozen=True)
+class While(Step):
+    tag = 3
+    test: tuple[Step, ...]
+    predicate: Span
+    body: tuple[Step, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeat(Step):
+    tag = 4
+    count_is_span: bool
+    count: int | Span
+    body: tuple[Step, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Case(Step):
+    tag = 5
+    index: Span
+    branches: tuple[tuple[Step, ...], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Host(Step):
+    tag = 6
+    function: int
+    inputs: tuple[Span, ...]
+    outputs: tuple[Span, ...]
+
+
+class Port(NamedTuple):
+    element_type: int
+    shape: Shape
+    slot: int
+
+
+class Kernel(NamedTuple):
+    binary: int
+    symbol: str
+
+
+class Program(NamedTuple):
+    slot_bytes: tuple[int, ...]
+    constants: bytes
+    parameters: tuple[Port, ...]
+    results: tuple[Port, ...]
+    binaries: tuple[bytes, ...]
+    kernels: tuple[Kernel, ...]
+    steps: tuple[Step, ...]
+
+    def encode(self) -> bytes:
+        return b"".join(_encode(self))
+
+
+def _words(*words: int) -> bytes:
+    return struct.pack(f"<{len(words)}q", *words)
+
+
+def _encode(item: Any) -> Iterator[bytes]:
+    if isinstance(item, int):
+        yield _words(item)
+    elif isinstance(item, Span):
+        yield _words(*item)
+    elif isinstance(item, str | bytes):
+        data = item.encode() if isinstance(item, str) else item
+        yield from (_words(len(data)), data)
+    elif isinstance(item, Tensor):
+        assert item.dtype.acl is not None
+        head, rank = (*item.storage, item.dtype.acl, item.format, item.offset), len(item.shape)
+        yield _words(*head, rank, *item.shape, rank, *item.strides)
+    elif isinstance(item, Call):
+        yield from _encode_each(item.source, item.tag, item.operator, len(item.arguments))
+        for argument in item.arguments:
+            yield from _encode_argument(argument)
+    elif isinstance(item, Step):
+        source, *fields = vars(item).values()
+        yield from _encode_each(source, item.tag, *fields)
+    elif type(item) is tuple:
+        yield from _encode_each(len(item), *item)
+    else:
+        yield from _encode_each(*item)
+
+
+def _encode_each(*items: Any) -> Iterator[bytes]:
+    for item in items:
+        yield from _encode(item)
+
+
+def _encode_argument(argument: Any) -> Iterator[bytes]:
+    match argument:
+        case Tensor():
+            yield from _encode_each(0, argument)
+        case (Tensor(), *_):
+            yield from _encode_each(1, argument)
+        case Scalar(dtype, data):
+            yield from (*_encode_each(2, dtype.acl), data)
+        case (bool(), *_):
+            yield from _encode_each(4, argument)
+        case tuple():
+            yield from _encode_each(3, argument)
+        case int():
+            yield _words(5, argument)
+        case Real(data):
+            yield from (_words(6), data)
+        case None:
+            yield _words(7)
+        case _:
+            raise TypeError(f"{argument!r} is no argument of an operator")

@@ -1,0 +1,77 @@
+"""What a program will do, step by step."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from xla_lowering.ir.value import Value
+
+
+class Row(NamedTuple):
+    name: str
+    kind: str  # "call", "kernel", "copy", "host", "callback" or "control".
+    source: str
+    outputs: str
+    bytes_moved: int  # Read and written in one launch.
+    flops: int
+    depth: int  # In loops and branches.
+    trips: int
+
+
+def bytes_read(x: Value) -> int:
+    """A broadcast element counts once."""
+    shape, strides, _ = x.layout
+    distinct = math.prod(n for n, stride in zip(shape, strides) if stride)
+    return min(distinct, x.base.size) * x.dtype.itemsize
+
+
+def row_for(step: Value, depth: int, trips: int) -> Row:
+    attrs, kind = step.attrs, step.op
+    outputs = [each for each in attrs["outputs"] if each.nbytes]
+    moved = sum(map(bytes_read, set(step.operands))) + sum(each.nbytes for each in outputs)
+    if kind == "host":
+        name, kind = attrs["function"].name, "callback" if attrs["function"].is_callback else kind
+    elif "regions" in attrs:
+        name, kind, moved = kind, "control", 0
+    else:
+        name = attrs["operator" if kind == "call" else "name"]
+    moved, flops = attrs.get("traffic", moved), attrs.get("flops", 0)
+    return Row(
+        name, kind, str(step.source), ", ".join(map(str, outputs)), moved, flops, depth, trips
+    )
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """How a function runs on the NPU. It prints as a table."""
+
+    _rows: tuple[Row, ...]
+    temp_bytes: int
+    """The memory that one run needs beside its arguments and results."""
+
+    @property
+    def kernels(self) -> list[str]:
+        """The operators and fused kernels, in launch order. One in a loop is listed once."""
+        return [row.name for row in self._rows if row.kind in ("call", "kernel")]
+
+    @property
+    def host_ops(self) -> list[str]:
+        """The ops that run on the host because a card cannot compute them."""
+        return [row.name for row in self._rows if row.kind == "host"]
+
+    @property
+    def bytes_moved(self) -> int:
+        """Bytes read and written in one run. A loop counts once unless its trips are known."""
+        return sum(row.bytes_moved * row.trips for row in self._rows)
+
+    def __repr__(self) -> str:
+        table = [("step", "outputs", "bytes", "source")]
+        for row in self._rows:
+            name = "  " * row.depth + row.name + (" (host)" if row.kind == "host" else "")
+            table.append((name, f"{row.outputs:.48}", f"{row.bytes_moved:,}", row.source))
+        a, b, c, _ = (max(map(len, column)) for column in zip(*table))
+        lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
+        totals = f"launches: {len(self.kernels)}, bytes moved: {self.bytes_moved:,}"
+        return "\n".join([*lines, f"{totals}, temporary bytes: {self.temp_bytes:,}"])

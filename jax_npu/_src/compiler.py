@@ -1,0 +1,112 @@
+"""The compiler that the plugin calls. pjrt/api/python.cc reads these attributes by name."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxlib.mlir.dialects import stablehlo
+
+from jax_npu._src import jax_internals
+from jax_npu._src.settings import settings
+from jax_npu._src.toolchain import toolchain
+
+if TYPE_CHECKING:
+    from xla_lowering.pipeline import Compiled
+    from xla_lowering.report import Report
+
+_dump_numbers = itertools.count()
+_warned: set[str] = set()
+
+
+def _name_of(module: Any) -> str:
+    attributes = module.operation.attributes
+    return attributes["sym_name"].value if "sym_name" in attributes else "main"
+
+
+def _dumper(module: Any) -> Callable[[str, object], None]:
+    if (root := settings().dump) is None:
+        return lambda *_: None
+    folder = (
+        root / f"{os.getpid()}-{next(_dump_numbers):04}-{_name_of(module).replace('/', '_'):.100}"
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    stages = itertools.count()
+
+    def dump(stage: str, what: object) -> None:
+        (folder / f"{next(stages)}-{stage}.txt").write_text(f"{what}\n")
+
+    dump("stablehlo", module)
+    return dump
+
+
+def _lower(module: Any) -> Compiled:
+    from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
+
+    return pipeline.compile_module(module, pipeline.Target(toolchain().fusion), _dumper(module))
+
+
+def _announce_host_steps(report: Report) -> None:
+    policy = settings().host_fallback
+    for row in report._rows:
+        if row.kind != "host":
+            continue
+        message = f"{row.name} runs on the host, since an Ascend 910B cannot compute it"
+        if policy == "error":
+            raise NotImplementedError(
+                f"{message}, and JAX_NPU_HOST_FALLBACK is 'error'\n  in {row.source}"
+            )
+        if policy == "warn" and row.name not in _warned:
+            _warned.add(row.name)
+            advice = "JAX_NPU_HOST_FALLBACK=allow hides this warning"
+            warnings.warn(f"{message} (in {row.source}). {advice}.", RuntimeWarning, stacklevel=1)
+
+
+def _parse(code: bytes) -> Any:
+    return stablehlo.deserialize_portable_artifact(jax_internals.mlir_context(), code)
+
+
+def report_on(module: Any) -> Report:
+    code = jax_internals.portable_artifact(module, stablehlo.get_current_version())
+    return _lower(_parse(code)).report
+
+
+@dataclasses.dataclass
+class Executable:
+    code: bytes  # Portable StableHLO.
+    options: bytes
+    name: str
+    encoded_program: bytes
+    costs: dict[str, float]
+    host_functions: Sequence[Callable[[list[bytes]], list[bytes]]] = ()
+
+    def __post_init__(self) -> None:
+        placement = jax_internals.placement_of(self.options)
+        self.replicas, self.partitions, self.device_ids, self.device_assignment = placement
+        self.fingerprint = hashlib.sha256(self.encoded_program).hexdigest()
+
+    def call_host(self, index: int, inputs: list[bytes]) -> list[bytes]:
+        return self.host_functions[index](inputs)
+
+    def optimized_module(self) -> str:
+        return str(_parse(self.code))
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self.stablehlo_version = list(map(int, stablehlo.get_current_version().split(".")))
+
+    def compile(self, code: bytes, options: bytes) -> Executable:
+        module = _parse(code)
+        compiled = _lower(module)
+        report = compiled.report
+        _announce_host_steps(report)
+        flops = sum(row.flops * row.trips for row in report._rows)
+        costs = {"flops": float(flops), "bytes accessed": float(report.bytes_moved)}
+        encoded = compiled.program.encode()
+        return Executable(code, options, _name_of(module), encoded, costs, compiled.host_functions)

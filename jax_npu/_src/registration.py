@@ -1,0 +1,32 @@
+"""The `jax_plugins` entry point. Every JAX program on the machine runs this, so it does little."""
+
+from __future__ import annotations
+
+import atexit
+import os
+
+from jax_npu import _plugin  # type: ignore[attr-defined]
+from jax_npu._src import driver, jax_internals
+from jax_npu._src.compiler import Compiler
+from jax_npu._src.toolchain import toolchain
+
+_ABOVE_CPU, _BELOW_CPU = 400, -100
+
+
+def _client_options() -> dict[str, str]:
+    # JAX only logs an error in `initialize`. One raised here, about a setting, reaches the user.
+    options = {
+        "libraries": "\n".join(map(str, driver.libraries())),
+        "platform_version": str(toolchain()),
+        "kind_suffix": " (simulated)" if driver.is_simulated() else "",
+    }
+    _plugin.install(Compiler())
+    atexit.register(_plugin.shutdown)
+    return options
+
+
+def initialize() -> None:
+    choice = os.environ.get("JAX_NPU_DRIVER")
+    on_card = choice == "cann" or (choice != "sim" and driver.host_has_card())
+    priority = _ABOVE_CPU if on_card else _BELOW_CPU
+    jax_internals.register_plugin(_plugin.__file__, priority, _client_options)

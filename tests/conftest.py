@@ -1,0 +1,47 @@
+import os
+
+import jax
+import pytest
+
+from jax_npu._src.settings import settings
+from jax_npu._src.toolchain import toolchain
+
+os.environ.setdefault("JAX_NPU_HOST_FALLBACK", "allow")
+
+
+def _set_fusion(mode):
+    os.environ["JAX_NPU_FUSION"] = mode
+    settings.cache_clear()
+    toolchain.cache_clear()
+    jax.clear_caches()
+
+
+@pytest.fixture(scope="module", params=["on", "off"])
+def fusion(request):
+    """Runs a test in both fusion modes."""
+    _set_fusion(request.param)
+    yield request.param
+    _set_fusion("auto")
+
+
+def _only(mode):
+    previous = os.environ.get("JAX_NPU_FUSION", "auto")
+    _set_fusion(mode)
+    yield
+    _set_fusion(previous)
+
+
+@pytest.fixture
+def fused():
+    yield from _only("on")
+
+
+@pytest.fixture
+def unfused():
+    yield from _only("off")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield

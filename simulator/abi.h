@@ -17,12 +17,6 @@ extern "C" {
 #include "pjrt/cann/runtime.inc"
 #undef CANN_FUNCTION
 
-#define CANN_OPERATOR(name, ...)                                               \
-  aclnnStatus name##GetWorkspaceSize(__VA_ARGS__, uint64_t*, aclOpExecutor**); \
-  aclnnStatus name(void*, uint64_t, aclOpExecutor*, aclrtStream);
-#include "pjrt/cann/operators.inc"
-#undef CANN_OPERATOR
-
 // The one call that CANN lacks. It sets a field of `Config` by name, and the plugin never makes it.
 aclError npusimConfigure(const char* name, const char* value);
 }

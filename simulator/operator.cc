@@ -83,9 +83,11 @@ aclnnStatus Launch(const char* call, void* workspace, uint64_t workspace_bytes,
 
 }  // namespace
 
-#define CANN_OPERATOR(name, ...)                                                                   \
-  aclnnStatus name(void* workspace, uint64_t bytes, aclOpExecutor* executor, aclrtStream stream) { \
-    return Launch(#name, workspace, bytes, executor, stream);                                      \
+#undef CANN_OPERATOR
+#define CANN_OPERATOR(name, ...)                                                      \
+  extern "C" [[gnu::visibility("default")]] aclnnStatus name(                         \
+      void* workspace, uint64_t bytes, aclOpExecutor* executor, aclrtStream stream) { \
+    return Launch(#name, workspace, bytes, executor, stream);                         \
   }
 #include "pjrt/cann/operators.inc"
 #undef CANN_OPERATOR

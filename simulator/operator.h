@@ -18,6 +18,14 @@
 #include "simulator/descriptors.h"
 #include "simulator/numeric.h"
 
+// A file of operators includes its family's list, so that another signature is an error.
+#define CANN_OPERATOR(name, ...)                                                                 \
+  namespace sim {                                                                                \
+  extern "C" [[gnu::visibility("default")]] aclnnStatus name##GetWorkspaceSize(__VA_ARGS__,      \
+                                                                               uint64_t*,        \
+                                                                               aclOpExecutor**); \
+  }
+
 namespace sim {
 
 using Views = std::span<const View>;

@@ -5,6 +5,8 @@
 #include "pjrt/cann/operators/indexing.inc"
 #include "pjrt/cann/operators/linalg.inc"
 #include "pjrt/cann/operators/matmul.inc"
+#include "pjrt/cann/operators/nn.inc"
+#include "pjrt/cann/operators/pooling.inc"
 #include "pjrt/cann/operators/reduce.inc"
 #include "pjrt/cann/operators/scan.inc"
 #include "pjrt/cann/operators/scatter.inc"

@@ -3,6 +3,9 @@
 #include "simulator/map.h"
 #include "simulator/operator.h"
 
+// The declarations of what follows.
+#include "pjrt/cann/operators/elementwise.inc"
+
 namespace sim {
 namespace {
 

@@ -4,6 +4,9 @@
 #include "simulator/operator.h"
 #include "simulator/pool.h"
 
+// The declarations of what follows.
+#include "pjrt/cann/operators/indexing.inc"
+
 namespace sim {
 namespace {
 

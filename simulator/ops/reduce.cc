@@ -5,6 +5,9 @@
 #include "simulator/operator.h"
 #include "simulator/pool.h"
 
+// The declarations of what follows.
+#include "pjrt/cann/operators/reduce.inc"
+
 namespace sim {
 namespace {
 

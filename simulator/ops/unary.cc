@@ -2,6 +2,9 @@
 #include "simulator/operator.h"
 #include "simulator/vector_math.h"
 
+// The declarations of what follows.
+#include "pjrt/cann/operators/elementwise.inc"
+
 namespace sim {
 namespace {
 

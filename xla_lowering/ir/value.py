@@ -176,6 +176,8 @@ class Scope:
 
 serials = itertools.count()
 simplifies = Rules()
+# An op of a family, in terms of the ops that fuse. These apply only when fusion is on.
+expands = Rules()
 current_scope: contextvars.ContextVar[Scope] = contextvars.ContextVar("scope")
 
 

@@ -4,18 +4,11 @@ Each family's module adds its rules to `library.legalises`.
 """
 
 from xla_lowering.errors import Unsupported
+from xla_lowering.families import load_families
 from xla_lowering.ir.graph import Graph, rewrite
-from xla_lowering.legalise import (  # noqa: F401
-    control,
-    convert,
-    elementwise,
-    indexing,
-    integers,
-    matmul,
-    reduce,
-    shape,
-)
 from xla_lowering.legalise.library import dense, legalises
+
+load_families(__name__)
 
 _LEGAL = frozenset(
     {"parameter", "constant", "view", "reinterpret", "result"}

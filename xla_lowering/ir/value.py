@@ -41,7 +41,7 @@ ELEMENTWISE = (
     | SHIFTS
     | TRANSCENDENTAL
     | {"add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum", "negate", "abs"}
-    | {"ceil", "floor", "round_nearest_even", "sqrt", "rsqrt", "is_finite"}
+    | {"ceil", "floor", "round_nearest_even", "sqrt", "rsqrt", "is_finite", "fma"}
     | {"and", "or", "xor", "not", "select", "convert", "bitcast", "complex", "real", "imag"}
 )
 

@@ -1,26 +1,12 @@
-"""Every use of a private name of JAX. tests/jax_npu/test_jax_internals.py tests each."""
+"""What JAX hands a plugin's Compile: a module and its options."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from jax._src import source_info_util, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax, xla_client
-
-PLATFORM = "npu"
-
-
-def register_plugin(library: str, priority: int, options: Callable[[], Mapping[str, str]]) -> None:
-    # Otherwise every JAX program on the machine would print that the platform is experimental.
-    xla_bridge._nonexperimental_plugins.add(PLATFORM)
-    xla_bridge.register_plugin(PLATFORM, priority=priority, library_path=library, options=options)
-    mlir._platforms_with_donation.append(PLATFORM)
-    # A source line in a report or an error is the user's, never one of this package.
-    source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 def portable_artifact(module: Any, version: str) -> bytes:

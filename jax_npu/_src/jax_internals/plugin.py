@@ -1,0 +1,21 @@
+"""Makes the NPU one of JAX's platforms."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from jax._src import source_info_util, xla_bridge
+from jax._src.interpreters import mlir
+
+PLATFORM = "npu"
+
+
+def register_plugin(library: str, priority: int, options: Callable[[], Mapping[str, str]]) -> None:
+    # Otherwise every JAX program on the machine would print that the platform is experimental.
+    xla_bridge._nonexperimental_plugins.add(PLATFORM)
+    xla_bridge.register_plugin(PLATFORM, priority=priority, library_path=library, options=options)
+    mlir._platforms_with_donation.append(PLATFORM)
+    # A source line in a report or an error is the user's, never one of this package.
+    source_info_util.register_exclusion(f"{Path(__file__).parents[2]}{os.sep}")

@@ -1,7 +1,7 @@
 #include <optional>
 
 #include "simulator/blas.h"
-#include "simulator/dense.h"
+#include "simulator/cube.h"
 #include "simulator/operator.h"
 #include "simulator/pool.h"
 
@@ -43,13 +43,14 @@ class Matrices {
   bool transposed_;
 };
 
-void Multiply(Views t) {
+void Multiply(Views t, bool hf32) {
   const int rank = t[2].rank;
   const int64_t m = t[2].dims[rank - 2], n = t[2].dims[rank - 1], k = t[0].dims[rank - 1];
   const DenseOutput result(t[2]);
   float* const c = result.as<float>();
   if (k == 0) return void(std::fill_n(c, t[2].size(), 0));
-  const Matrices a(t[0]), b(t[1]);
+  const CubeInput left(t[0], hf32), right(t[1], hf32);
+  const Matrices a(left.view), b(right.view);
   const int64_t batches = t[2].size(0, rank - 2);
   if (batches < ThreadCount()) {
     for (int64_t i = 0; i < batches; ++i) ParallelGemm(m, n, k, a[i], b[i], c + i * m * n, n);
@@ -67,7 +68,7 @@ aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8
     RequireSameType(self, other);
     Require(out->type == self->type || (rank == 2 && out->type == ACL_FLOAT),
             "the output has the wrong type");
-    Require(cube_math_type == 0, "only a cubeMathType of 0 is modelled");
+    const bool hf32 = UsesHf32(self->type, cube_math_type);
     Require(self->rank == rank && other->rank == rank, "a tensor has the wrong rank");
     Require(self->dims[rank - 1] == other->dims[rank - 2], "the inner dimensions differ");
     Shape shape{self->dims[rank - 2], other->dims[rank - 1]};
@@ -77,7 +78,7 @@ aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8
       shape.insert(shape.begin(), a == 1 ? b : a);
     }
     RequireShape(out, shape);
-    return Multiply;
+    return [=](Views t) { Multiply(t, hf32); };
   });
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from xla_lowering.frontend.module import Op
@@ -12,8 +13,22 @@ from xla_lowering.ir.dtypes import DType
 from xla_lowering.ir.value import Value
 
 
+def _algorithm_of(op: Op) -> dict[str, str]:
+    return dict(re.findall(r"(\w+) = (\w+)", str(op["algorithm"]))) if "algorithm" in op else {}
+
+
+def _operand_types(op: Op) -> list[str]:
+    """What the algorithm rounds the operands to, if it takes one pass. More stand for float32."""
+    algorithm = _algorithm_of(op)
+    if algorithm.get("num_primitive_operations") != "1":
+        return []
+    return [algorithm["lhs_precision_type"], algorithm["rhs_precision_type"]]
+
+
 def precision_of(op: Op) -> str:
     """The highest that either operand asks for."""
+    if _operand_types(op) == ["tf32", "tf32"]:
+        return "HIGH"
     text = str(op["precision_config"]) if "precision_config" in op else ""
     return next((level for level in ("HIGHEST", "HIGH") if level in text), "DEFAULT")
 
@@ -41,6 +56,8 @@ def dot_general(op: Op, a: Value, b: Value) -> Value:
     b_batch, b_inner = numbers("rhs_batching_dimensions"), numbers("rhs_contracting_dimensions")
     a_free = [axis for axis in range(a.rank) if axis not in a_batch + a_inner]
     b_free = [axis for axis in range(b.rank) if axis not in b_batch + b_inner]
+    if names := _operand_types(op):
+        a, b = (x.astype(dtypes.BY_NAME.get(name, x.dtype)) for x, name in zip((a, b), names))
     working = working_type(a.dtype, b.dtype, dtype)
     product = ops.matmul(
         _grouped(a.astype(working), a_batch, a_free, a_inner),

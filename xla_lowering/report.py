@@ -6,6 +6,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+from xla_lowering.ai_cpu import runs_on_ai_cpu
 from xla_lowering.ir.value import Value
 
 
@@ -18,6 +19,12 @@ class Row(NamedTuple):
     flops: int
     depth: int  # In loops and branches.
     trips: int
+    on_ai_cpu: bool = False
+
+    @property
+    def label(self) -> str:
+        place = " (host)" if self.kind == "host" else " (AI CPU)" if self.on_ai_cpu else ""
+        return "  " * self.depth + self.name + place
 
 
 def bytes_read(x: Value) -> int:
@@ -38,9 +45,8 @@ def row_for(step: Value, depth: int, trips: int) -> Row:
     else:
         name = attrs["operator" if kind == "call" else "name"]
     moved, flops = attrs.get("traffic", moved), attrs.get("flops", 0)
-    return Row(
-        name, kind, str(step.source), ", ".join(map(str, outputs)), moved, flops, depth, trips
-    )
+    types, on_ai_cpu = ", ".join(map(str, outputs)), kind == "call" and runs_on_ai_cpu(step)
+    return Row(name, kind, str(step.source), types, moved, flops, depth, trips, on_ai_cpu)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -62,6 +68,11 @@ class Report:
         return [row.name for row in self._rows if row.kind == "host"]
 
     @property
+    def ai_cpu_ops(self) -> list[str]:
+        """The operators that a card runs on its slow AI CPU, in launch order."""
+        return [row.name for row in self._rows if row.on_ai_cpu]
+
+    @property
     def bytes_moved(self) -> int:
         """Bytes read and written in one run. A loop counts once unless its trips are known."""
         return sum(row.bytes_moved * row.trips for row in self._rows)
@@ -69,8 +80,7 @@ class Report:
     def __repr__(self) -> str:
         table = [("step", "outputs", "bytes", "source")]
         for row in self._rows:
-            name = "  " * row.depth + row.name + (" (host)" if row.kind == "host" else "")
-            table.append((name, f"{row.outputs:.48}", f"{row.bytes_moved:,}", row.source))
+            table.append((row.label, f"{row.outputs:.48}", f"{row.bytes_moved:,}", row.source))
         a, b, c, _ = (max(map(len, column)) for column in zip(*table))
         lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
         totals = f"launches: {len(self.kernels)}, bytes moved: {self.bytes_moved:,}"

@@ -16,7 +16,7 @@ def explain(fn: Callable[..., Any], *args: Any) -> Report:
 
     `fn` may be jitted already, with static or donated arguments. The arguments may be arrays on
     any device, or `jax.ShapeDtypeStruct`s. The report prints as a table, and has `.kernels`,
-    `.bytes_moved`, `.temp_bytes` and `.host_ops`.
+    `.bytes_moved`, `.temp_bytes`, `.host_ops` and `.ai_cpu_ops`.
     """
     from jax_npu._src.compiler import report_on
 

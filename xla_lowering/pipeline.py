@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from xla_lowering.emulate import split_complex, widen_narrow
 from xla_lowering.frontend import import_module
 from xla_lowering.host import HostFunction
 from xla_lowering.ir.graph import Graph
@@ -30,7 +31,7 @@ class Compiled:
 
 
 def _passes(target: Target) -> list[Callable[[Graph], Graph]]:
-    passes: list[Callable[[Graph], Graph]] = []
+    passes: list[Callable[[Graph], Graph]] = [split_complex, widen_narrow]
     if target.fusion:
         from xla_lowering.fusion import fuse  # LLVM takes a while to load.
 

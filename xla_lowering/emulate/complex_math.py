@@ -174,7 +174,7 @@ def tanh(x: Value, y: Value) -> Pair:
     below = less_one * less_one + scaled_cos * cos
     real, imag = less_one * (less_one + 2) / below, scaled_cos * sin / below
     real, imag = _where(_is_infinite(x), (1, 0), (real, imag))
-    return select(x.eq(0), x, ops.copy_sign(real, x)), select(y.eq(0), y, imag)
+    return ops.copy_sign(real, x), select(y.eq(0), y, imag)
 
 
 def tan(x: Value, y: Value) -> Pair:
@@ -185,7 +185,8 @@ def tan(x: Value, y: Value) -> Pair:
 def atan2(a: Value, b: Value, c: Value, d: Value) -> Pair:
     """-i log((w + iz) / sqrt(w² + z²)), for z = a + ib and w = c + id."""
     (p, q), (r, s) = multiply(a, b, a, b), multiply(c, d, c, d)
-    x, y = log(*divide(c - b, d + a, *sqrt(p + r, q + s)))
+    u, v = sqrt(p + r, q + s)
+    x, y = log(*divide(c - b, d + a, u, ops.copy_sign(v, q + s)))
     return y, -x
 
 

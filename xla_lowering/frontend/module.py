@@ -90,6 +90,10 @@ class Op:
     def type(self) -> Type:
         return _type_of(self._op.results[0], self.source)
 
+    @property
+    def text(self) -> str:
+        return self._op.get_asm(use_local_scope=True, assume_verified=True)
+
     def __contains__(self, name: str) -> bool:
         return name in self._op.attributes
 

@@ -12,7 +12,9 @@ from xla_lowering.ir.value import Value
 @imports("constant", "sdy.constant")
 def constant(op: Op) -> Value:
     of = op.type
-    return ops.full(of.shape, parse_dense(str(op["value"]), of), of.dtype)
+    # The bindings cannot hand over a complex attribute, so that is read from the whole op's text.
+    text = "dense<" + op.text.partition("dense<")[2] if of.dtype.is_complex else str(op["value"])
+    return ops.full(of.shape, parse_dense(text, of), of.dtype)
 
 
 @imports("iota")

@@ -59,6 +59,7 @@ def call_many(operator: str, *arguments: Any, **attrs: Any) -> list[Value]:
     operands: list[Value] = []
     outputs: list[Type] = []
     in_place: list[tuple[int, int]] = []
+    overwritten: dict[In, Slot] = {}  # An operator may take one tensor as `self` and as `out`.
 
     def slot(argument: Any) -> Any:
         if isinstance(argument, list):
@@ -66,12 +67,14 @@ def call_many(operator: str, *arguments: Any, **attrs: Any) -> list[Value]:
         if isinstance(argument, Value):
             argument = In(argument)
         if isinstance(argument, In):
+            if argument in overwritten:
+                return overwritten[argument]
             x = argument.value
             operands.append(dense(x) if argument.overwritten else x)
             if not argument.overwritten:
                 return Slot(False, len(operands) - 1, argument.format)
             in_place.append((len(outputs), len(operands) - 1))
-            argument = Out(x.dtype, x.shape, argument.format)
+            return overwritten.setdefault(argument, slot(Out(x.dtype, x.shape, argument.format)))
         if isinstance(argument, Out):
             outputs.append(Type(argument.dtype, argument.shape))
             return Slot(True, len(outputs) - 1, argument.format)

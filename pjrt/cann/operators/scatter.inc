@@ -1,1 +1,1 @@
-CANN_OPERATOR(aclnnIndexPutImpl, Out, Ins, In, bool, bool)
+CANN_OPERATOR(aclnnIndexAdd, In, int64_t, In, In, Scalar, Out)

@@ -1,0 +1,120 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import check, random
+
+import jax_npu
+
+pytestmark = pytest.mark.usefixtures("fusion")
+
+Numbers = lax.ScatterDimensionNumbers
+
+
+def indices(shape, low, high, dtype=np.int32):
+    return np.random.default_rng(1).integers(low, high, shape).astype(dtype)
+
+
+def update(method):
+    return lambda x, i, u: getattr(x.at[i], method)(u)
+
+
+@pytest.mark.parametrize("method", ["set", "add", "subtract", "mul", "min", "max"])
+@pytest.mark.parametrize(("length", "count"), [(5, 1), (5, 13), (40, 6), (700, 300)])
+def test_rows_that_repeat_or_stray(method, length, count):
+    at = indices(count, -length - 2, length + 2)
+    check(update(method), random((length, 3)), at, random((count, 3), seed=1), tol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["set", "add", "max"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "uint32", "uint64", "bfloat16", "float64", "complex64"]
+)
+def test_types(method, dtype, x64):
+    at = indices(6, -1, 9, np.int64)
+    check(update(method), random(7, dtype), at, random(6, dtype, seed=1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "int64", "uint64"])
+def test_extreme_indices(dtype, x64):
+    at = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 3, 3], dtype)[:, None]
+    numbers = Numbers((), (0,), (0,))
+    check(lambda x, i, u: lax.scatter_add(x, i, u, numbers), random(300), at, random(4))
+
+
+@pytest.mark.parametrize("scatter", [lax.scatter, lax.scatter_add, lax.scatter_min])
+@pytest.mark.parametrize(
+    ("shape", "at", "updates", "numbers"),
+    [
+        ((10,), (4, 1), (4, 3), Numbers((1,), (), (0,))),
+        ((6, 5), (3, 2), (2, 3, 4), Numbers((0, 2), (), (1, 0))),
+        ((3, 7, 2), (4, 1), (3, 2, 4), Numbers((0, 1), (1,), (1,))),
+        ((2, 6, 3), (4, 2, 1), (4, 2, 2), Numbers((2,), (1,), (1,), (0,), (1,))),
+        ((6, 5), (2,), (2, 3), Numbers((0, 1), (), (0, 1))),
+        ((), (3, 0), (3,), Numbers((), (), ())),
+        ((4, 3), (0, 1), (0, 3), Numbers((1,), (0,), (0,))),
+        ((2,) * 9, (3, 1), (3,) + (2,) * 8, Numbers(tuple(range(1, 9)), (4,), (4,))),
+    ],
+)
+def test_windows(scatter, shape, at, updates, numbers):
+    arguments = random(shape), indices(at, -1, 5), random(updates, seed=1)
+    check(lambda x, i, u: scatter(x, i, u, numbers), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"),
+    [((50,), 140_000), ((300_000,), 140_000), ((100, 64), 3000), ((9000, 64), 3000)],
+)
+def test_large_sums(shape, count):
+    at, updates = indices(count, -5, shape[0] + 5), random((count, *shape[1:]), np.int32)
+    check(update("add"), random(shape, np.int32), at, updates)
+
+
+def test_a_dropped_update_leaves_no_trace():
+    x, at = np.array([-0.0, 1, -0.0], np.float32), np.array([7, 8], np.int32)
+    updates = np.array([np.nan, np.inf], np.float32)
+    for method in ("set", "add", "mul"):
+        check(lambda *xs, m=method: update(m)(*xs).view(np.int32), x, at, updates)
+
+
+@pytest.mark.parametrize("count", [9, 2500])
+def test_any_body_runs_once_for_each_repeat(count):
+    at = indices(count, 0, count // 2 + 3)
+    check(lambda x, i: x.at[i].apply(lambda v: v * v + 1), random(count // 2, np.int32), at)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, i: x.at[1:-1, 1:-1].set(2 * x[2:, 2:]),
+        lambda x, i: x.at[::2, 1].mul(3.0),
+        lambda x, i: x.at[i].set(1.0),
+        lambda x, i: x.at[i[0] + 100].set(1.0),
+        lambda x, i: jax.vmap(lambda row, j: row.at[j].add(1.0))(x, i),
+        jax.grad(lambda x, i: (x[i] ** 2).sum()),
+        jax.grad(lambda x, i: (jnp.take_along_axis(x, i[:, None], 1) ** 2).sum()),
+        jax.grad(lambda x, i: (x.at[i].set(x[::-1] ** 2) ** 2).sum()),
+        jax.grad(lambda x, i: (x.at[i].max(x[::-1] ** 2) ** 2).sum()),
+    ],
+)
+def test_indexed_updates_and_gradients(fn):
+    check(fn, random((6, 5)), indices(6, 0, 4), tol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["set", "add"])
+@pytest.mark.parametrize("at", [np.int32(3), np.array([3, 9], np.int32)])
+def test_a_loop_pays_for_the_window_and_not_the_array(method, at):
+    def fill(cache, at):
+        return lax.fori_loop(0, 50, lambda i, x: update(method)(x, at + i, x[i] + 1), cache)
+
+    cache = random((4096, 64))
+    check(fill, cache, at)
+    assert jax_npu.explain(fill, cache, at).bytes_moved < 5 * cache.nbytes
+
+
+def test_an_embedding_gradient_is_one_operator():
+    gradient = jax.grad(lambda table, tokens: jnp.sin(table[tokens]).sum())
+    kernels = jax_npu.explain(gradient, random((500, 32)), indices((4, 16), 0, 500)).kernels
+    assert kernels.count("aclnnIndexAdd") == 1
+    assert "aclnnSort" not in kernels

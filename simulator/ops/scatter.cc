@@ -117,10 +117,9 @@ void AddDensely(const View& self, int axis, const View& index, const View& sourc
   const DenseInput target(self), rows(index), addends(source);
   const auto add = [&]<class T>(T factor) {
     WithType<kIndices>(index.type, [&]<class Index>(Index) {
-      Addition<T, Index>{target.as<T>(),   addends.as<T>(),
-                         rows.as<Index>(), factor,
-                         self.size(0, axis), self.dims[axis],
-                         index.size(),     self.size(axis + 1, self.rank)}
+      Addition<T, Index>{
+          target.as<T>(),     addends.as<T>(), rows.as<Index>(), factor,
+          self.size(0, axis), self.dims[axis], index.size(),     self.size(axis + 1, self.rank)}
           .Run();
     });
   };

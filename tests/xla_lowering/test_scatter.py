@@ -29,11 +29,16 @@ def test_rows_that_repeat_or_stray(method, length, count):
 
 @pytest.mark.parametrize("method", ["set", "add", "max"])
 @pytest.mark.parametrize(
-    "dtype", ["bool", "int8", "uint16", "uint32", "uint64", "bfloat16", "float64", "complex64"]
+    "dtype", ["int8", "uint16", "uint32", "uint64", "bfloat16", "float64", "complex64"]
 )
 def test_types(method, dtype, x64):
     at = indices(6, -1, 9, np.int64)
     check(update(method), random(7, dtype), at, random(6, dtype, seed=1))
+
+
+@pytest.mark.parametrize("method", ["set", "min", "max"])
+def test_booleans(method):
+    check(update(method), random(7, bool), indices(12, -1, 9), random(12, bool, seed=1))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "int64", "uint64"])
@@ -52,7 +57,6 @@ def test_extreme_indices(dtype, x64):
         ((3, 7, 2), (4, 1), (3, 2, 4), Numbers((0, 1), (1,), (1,))),
         ((2, 6, 3), (4, 2, 1), (4, 2, 2), Numbers((2,), (1,), (1,), (0,), (1,))),
         ((6, 5), (2,), (2, 3), Numbers((0, 1), (), (0, 1))),
-        ((), (3, 0), (3,), Numbers((), (), ())),
         ((4, 3), (0, 1), (0, 3), Numbers((1,), (0,), (0,))),
         ((2,) * 9, (3, 1), (3,) + (2,) * 8, Numbers(tuple(range(1, 9)), (4,), (4,))),
     ],

@@ -22,7 +22,17 @@ def awkward(shape, dtype):
     pool = random(20, dtype)
     if jnp.issubdtype(dtype, jnp.floating):
         limits = jnp.finfo(dtype)
-        pool[:9] = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, limits.max, limits.min, limits.tiny]
+        pool[:9] = [
+            np.nan,
+            -np.nan,
+            np.inf,
+            -np.inf,
+            0.0,
+            -0.0,
+            limits.max,
+            limits.min,
+            limits.tiny,
+        ]
     return np.random.default_rng(2).choice(pool, shape)
 
 
@@ -36,7 +46,9 @@ def test_sort_keeps_the_signs_of_zeros_and_nans():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (4, 1), (900, 9), (5, 193), (2, 3000), (70_000,)])
+@pytest.mark.parametrize(
+    "shape", [(0, 3), (3, 0), (4, 1), (900, 9), (5, 193), (2, 3000), (70_000,)]
+)
 def test_sort_lengths(shape, dtype, x64):
     check(lambda x: (jnp.sort(x), jnp.argsort(x)), random(shape, dtype), tol=0)
 

@@ -63,7 +63,9 @@ def keys_of(comparator: Graph, operands: Sequence[Value]) -> list[Key] | None:
     for less in _comparisons(comparator.results[0]) or ():
         descending = not set(rights).isdisjoint(ancestors(less.operands[:1]))
         left, right = less.operands[:: -1 if descending else 1]
-        if not set(rights).isdisjoint(ancestors([left])) or Graph(lefts, (left,))(*rights) != [right]:
+        if not set(rights).isdisjoint(ancestors([left])) or Graph(lefts, (left,))(*rights) != [
+            right
+        ]:
             return None
         compared, total_order = _float_behind(left)
         (rows,) = map_body(Graph(lefts, (compared,)), *operands)

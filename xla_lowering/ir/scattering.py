@@ -151,7 +151,9 @@ def update_in_turn(
     index, order = _sorted(rows, length)
     (turn,) = _scan_runs(index, [ops.full((1, count, 1), 1, I32)], lambda a, b: [a + b])
     turn = ops.select(index < length, turn.reshape(count), count + 1)
-    turn, by_turn = (x[0] for x in sorting.sort(sorting.Key(sorting.index_key(turn, count + 1)[None])))
+    turn, by_turn = (
+        x[0] for x in sorting.sort(sorting.Key(sorting.index_key(turn, count + 1)[None]))
+    )
     order = ops.take(order, by_turn, 0)
     total = ops.reduce(rows.kept.astype(I32), "add", [0])
 

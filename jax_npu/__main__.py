@@ -17,8 +17,8 @@ def _info() -> None:
     lines = {
         "jax-npu": chain.version,
         "jax": jax.__version__,
-        "driver": "simulator (no hardware is used)" if driver.is_simulated() else "CANN",
-        "libraries": ", ".join(map(str, driver.libraries())),
+        "driver": "simulator (no hardware is used)" if driver.is_simulated() else chain.driver,
+        "libraries": ", ".join(driver.load().libraries),
         "fusion": "on" if chain.fusion else "off",
         "default backend": jax.default_backend(),
     } | {f"npu:{device.id}": device.device_kind for device in devices}

@@ -1,6 +1,7 @@
 // The simulated cards. A card is also its own default context, the only kind modelled.
 #pragma once
 
+#include "simulator/abi.h"
 #include "simulator/heap.h"
 
 namespace sim {
@@ -11,6 +12,7 @@ struct Card {
 
   int ordinal;
   Heap memory;
+  aclrtFloatOverflowMode overflow_mode = ACL_RT_OVERFLOW_MODE_INFNAN;  // For its next streams.
 };
 
 }  // namespace sim

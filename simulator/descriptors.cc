@@ -29,10 +29,10 @@ aclTensor* aclCreateTensor(const int64_t* dims, uint64_t rank, aclDataType type,
         format,
         offset};
     if (rank > kMaxRank) return tensor;
-    for (uint64_t axis = 0; axis < rank; ++axis) {
-      Require(dims[axis] >= 0 && strides[axis] >= 0, "a dimension or a stride is negative");
+    for (int axis = rank - 1; axis >= 0; --axis) {
       tensor.dims[axis] = dims[axis];
-      tensor.strides[axis] = strides[axis];
+      tensor.strides[axis] = strides ? strides[axis] : tensor.size(axis + 1, rank);
+      Require(dims[axis] >= 0 && tensor.strides[axis] >= 0, "a dimension or a stride is negative");
     }
     int64_t elements = 1;
     for (int64_t dim : std::span(storage_dims, storage_rank)) elements *= dim;

@@ -1,8 +1,10 @@
 #include "simulator/operator.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
+#include "simulator/map.h"
 #include "simulator/stream.h"
 
 struct cann::aclOpExecutor {
@@ -33,6 +35,8 @@ const char* FindFault(const aclOpExecutor& executor, Views views, const Heap& me
     if (executor.operands[i].tensor == nullptr || view.size() == 0) continue;
     const size_t extent = view.extent();
     if (!memory.Holds(view.data, extent)) return "a tensor is not in this card's memory";
+    const char* storage = view.data - executor.operands[i].tensor->offset * SizeOf(view.type);
+    if (reinterpret_cast<uintptr_t>(storage) % 32) return "a storage is not 32-byte aligned";
     if (!executor.operands[i].written) continue;
     for (const View& other : views) {
       if (&other == &view || other.data == nullptr) continue;
@@ -44,6 +48,14 @@ const char* FindFault(const aclOpExecutor& executor, Views views, const Heap& me
     }
   }
   return nullptr;
+}
+
+void Saturate(const View& view) {
+  const float most = view.type == ACL_FLOAT16 ? 0x1.FFCp15f
+                     : view.type == ACL_BF16  ? 0x1.FEp127f
+                                              : 0x1.FFFFFEp127f;
+  const auto saturate = [=](float x) { return x != x ? 0 : std::clamp(x, -most, most); };
+  Map<float, float>(saturate, view, {&view, 1});
 }
 
 aclnnStatus Launch(const char* call, void* workspace, uint64_t workspace_bytes,
@@ -69,11 +81,17 @@ aclnnStatus Launch(const char* call, void* workspace, uint64_t workspace_bytes,
     }
     if (!has_output) return;
     const char* fault = FindFault(*executor, views, memory);
+    std::vector<View> saturated;
+    for (size_t i = 0; stream.saturates && i < views.size(); ++i) {
+      const bool filled = executor->operands[i].written && views[i].data && views[i].size() > 0;
+      if (filled && kFloats.Has(views[i].type)) saturated.push_back(views[i]);
+    }
     stream.Submit(bytes <= kShortTaskBytes,
-                  [call, fault, kernel = executor->kernel, views = std::move(views)] {
+                  [call, fault, saturated, kernel = executor->kernel, views = std::move(views)] {
                     try {
                       if (fault) Fault(fault);
                       (*kernel)(views);
+                      std::ranges::for_each(saturated, Saturate);
                     } catch (const Failure& failure) {
                       Fault(std::string(call) + ": " + failure.what());
                     }

@@ -17,7 +17,8 @@ inline constexpr size_t kShortTaskBytes = 256 << 10;
 
 class Stream {
  public:
-  explicit Stream(Card& card) : card(card) {}
+  explicit Stream(Card& card)
+      : card(card), saturates(card.overflow_mode == ACL_RT_OVERFLOW_MODE_SATURATION) {}
 
   // Throws unless `handle` is a stream of the current context.
   static Stream& From(aclrtStream handle);
@@ -35,6 +36,8 @@ class Stream {
   std::exception_ptr TakeFault();
 
   Card& card;
+  // Operators give the largest finite value for infinity, and 0 for NaN.
+  const bool saturates;
 
  private:
   template <class Task>

@@ -11,6 +11,7 @@ from xla_lowering.frontend import import_module
 from xla_lowering.host import HostFunction
 from xla_lowering.ir.graph import Graph
 from xla_lowering.legalise import legalise
+from xla_lowering.legalise.release import COMPLETE, Release
 from xla_lowering.plan.assemble import assemble
 from xla_lowering.plan.storage import Plan
 from xla_lowering.program import Program
@@ -21,6 +22,7 @@ from xla_lowering.report import Report
 @dataclasses.dataclass(frozen=True)
 class Target:
     fusion: bool
+    release: Release = COMPLETE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,8 @@ def compile_module(
     graph, signature = import_module(module)
     observe("import", graph)
     for each in _passes(target):
-        graph = each(graph)
+        with target.release.targeted():
+            graph = each(graph)
         observe(each.__name__, graph)
     plan = Plan(graph, signature.donations)
     program, assembly = assemble(plan, signature)

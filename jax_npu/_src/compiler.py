@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir.dialects import stablehlo
 
-from jax_npu._src import jax_internals
+from jax_npu._src import driver, jax_internals
 from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain
 
@@ -48,7 +48,9 @@ def _dumper(module: Any) -> Callable[[str, object], None]:
 def _lower(module: Any) -> Compiled:
     from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
 
-    return pipeline.compile_module(module, pipeline.Target(toolchain().fusion), _dumper(module))
+    cann = driver.load()
+    target = pipeline.Target(toolchain().fusion, release=pipeline.Release(cann.name, cann.missing))
+    return pipeline.compile_module(module, target, _dumper(module))
 
 
 def _announce_host_steps(report: Report) -> None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import importlib.metadata
-import os
 from pathlib import Path
 
 from jax_npu import _plugin  # type: ignore[attr-defined]
+from jax_npu._src.installation import Installation
 from jax_npu._src.settings import settings
 
 SIMULATOR = Path(_plugin.__file__).with_name("libnpu_simulator.so")
+# Operators, fused kernels and collectives. Only the programs that need a missing one fail.
+_OPTIONAL = ("aclnn", "aclrtBinary", "aclrtLaunchKernel", "Hccl")
 
 
 def host_has_card() -> bool:
@@ -32,19 +35,42 @@ def configure_simulator(**values: object) -> None:
             raise ValueError(f"the simulator refuses {name}={value!r}")
 
 
-def _start_simulator() -> list[Path]:
+def _start_simulator() -> None:
     # Importing that package would load OpenBLAS now. The simulator does so at the first matmul.
     wheel = importlib.metadata.distribution("scipy-openblas32")
     openblas = wheel.locate_file("scipy_openblas32/lib/libscipy_openblas.so")
     configure_simulator(openblas=openblas, memory=settings().sim_memory)
-    return [SIMULATOR]
 
 
-def _find_cann() -> list[Path]:
-    home = Path(os.environ.get("ASCEND_HOME_PATH", "/usr/local/Ascend/ascend-toolkit/latest"))
-    return [home / "lib64" / f"lib{name}.so" for name in ("ascendcl", "nnopbase", "opapi")]
+@dataclasses.dataclass(frozen=True)
+class Driver:
+    name: str  # With its version.
+    libraries: tuple[str, ...]  # In the order in which to load and search them.
+    missing: frozenset[str]  # The operators and calls that the plugin declares and these lack.
 
 
-def libraries() -> list[Path]:
-    """The libraries that export CANN's C ABI, in the order in which to load and search them."""
-    return _start_simulator() if is_simulated() else _find_cann()
+def _load_cann() -> Driver:
+    cann = Installation.find()
+    cann.export()
+    libraries = tuple(map(str, cann.libraries))
+    try:
+        missing = frozenset(_plugin.missing_from(libraries))
+    except RuntimeError as error:
+        raise RuntimeError(
+            f"cannot load {cann.name} from {cann.home}: {error}. It needs the toolkit, the "
+            "operator package for the 910B and the driver, and its set_env.sh must be sourced"
+        ) from None
+    if essential := sorted(name for name in missing if not name.startswith(_OPTIONAL)):
+        raise RuntimeError(
+            f"{cann.name} in {cann.home} is too old: it lacks {', '.join(essential)}"
+        )
+    return Driver(cann.name, libraries, missing)
+
+
+@functools.cache
+def load() -> Driver:
+    """The libraries that export CANN's C ABI."""
+    if not is_simulated():
+        return _load_cann()
+    _start_simulator()
+    return Driver("sim", (str(SIMULATOR),), frozenset())

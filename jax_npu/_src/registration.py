@@ -16,7 +16,7 @@ _ABOVE_CPU, _BELOW_CPU = 400, -100
 def _client_options() -> dict[str, str]:
     # JAX only logs an error in `initialize`. One raised here, about a setting, reaches the user.
     options = {
-        "libraries": "\n".join(map(str, driver.libraries())),
+        "libraries": "\n".join(driver.load().libraries),
         "platform_version": str(toolchain()),
         "kind_suffix": " (simulated)" if driver.is_simulated() else "",
     }

@@ -45,7 +45,7 @@ def toolchain() -> Toolchain:
     return Toolchain(
         version=importlib.metadata.version("jax-npu"),
         compiler=_digest(b"".join(path.read_bytes() for path in sources)),
-        driver="sim" if simulated else "cann",
+        driver=driver.load().name,
         fusion=fusion == "on" or (fusion == "auto" and simulated),
         cpu=f"{platform.machine()}-{_digest(b''.join(features))}",
     )

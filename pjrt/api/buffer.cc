@@ -123,6 +123,7 @@ FuturePtr ToHost(const PJRT_Buffer& buffer, void* host, size_t offset, size_t by
       [=, &card = buffer.card(), block = buffer.Contents()](Status status) mutable {
         if (!status && bytes > 0) {
           status = Attempt([&] {
+            const cann::ContextKeeper keeper(card.driver);
             card.Bind();
             CANN_CALL(card.driver, aclrtMemcpy, host, bytes, block->data + offset, bytes,
                       cann::ACL_MEMCPY_DEVICE_TO_HOST);

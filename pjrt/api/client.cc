@@ -21,7 +21,10 @@ struct Machine {
     uint32_t count;
     CANN_CALL(driver, aclrtGetDeviceCount, &count);
     if (count == 0) throw Error(Code::kFailedPrecondition, "CANN reports no device");
-    for (uint32_t ordinal = 0; ordinal < count; ++ordinal) cards.emplace_back(driver, ordinal);
+    for (uint32_t ordinal = 0; ordinal < count; ++ordinal) {
+      const cann::ContextKeeper keeper(driver);
+      cards.emplace_back(driver, ordinal);
+    }
     soc = CANN_CALL(driver, aclrtGetSocName, );
   }
 

@@ -7,6 +7,7 @@
 
 #include "pjrt/api/client.h"
 #include "pjrt/api/compiler.h"
+#include "pjrt/cann/libraries.h"
 
 namespace npu {
 namespace {
@@ -166,6 +167,9 @@ const Compiler& Compiler::Get() {
 
 PYBIND11_MODULE(_plugin, module) {
   module.def("install", [](py::object compiler) { installed = new PythonCompiler(compiler); });
+  module.def("missing_from", [](const std::vector<std::string>& libraries) {
+    return cann::Libraries(libraries).Missing();
+  });
   module.def("shutdown", Shutdown, py::call_guard<py::gil_scoped_release>());
 }
 

@@ -58,6 +58,11 @@ enum aclrtMemcpyKind : int {
 enum aclrtMemMallocPolicy : int { ACL_MEM_MALLOC_HUGE_FIRST = 0 };
 enum aclrtMemAttr : int { ACL_HBM_MEM = 1 };
 
+enum aclrtFloatOverflowMode : int {
+  ACL_RT_OVERFLOW_MODE_SATURATION = 0,
+  ACL_RT_OVERFLOW_MODE_INFNAN = 1,
+};
+
 enum aclrtEventRecordedStatus : int {
   ACL_EVENT_RECORDED_STATUS_NOT_READY = 0,
   ACL_EVENT_RECORDED_STATUS_COMPLETE = 1,
@@ -95,6 +100,7 @@ inline constexpr int ACL_ERROR_RT_ADDR_UNALIGNED = 107008;
 inline constexpr int ACLNN_ERR_PARAM_NULLPTR = 161001;
 inline constexpr int ACLNN_ERR_PARAM_INVALID = 161002;
 inline constexpr int ACL_ERROR_RT_MEMORY_ALLOCATION = 207001;
+inline constexpr int ACL_ERROR_RT_NO_DEVICE = 207004;
 inline constexpr int ACL_ERROR_INTERNAL_ERROR = 500000;
 inline constexpr int ACL_ERROR_RT_AICORE_EXCEPTION = 507015;
 inline constexpr int ACLNN_ERR_INNER = 561000;

@@ -1,36 +1,62 @@
 #include "pjrt/cann/driver.h"
 
-#include <dlfcn.h>
-
 namespace cann {
+namespace {
 
-Driver::Driver(const std::vector<std::string>& libraries) {
-  for (const std::string& path : libraries) {
-    void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    if (library == nullptr) throw DriverError(std::string("cannot load CANN: ") + dlerror());
-    libraries_.push_back(library);
-  }
-#define CANN_FUNCTION(result, name, ...) name = reinterpret_cast<decltype(name)>(Resolve(#name));
+[[noreturn]] void ThrowMissing(const std::string& symbol) {
+  throw DriverError("this CANN installation has no " + symbol);
+}
+
+}  // namespace
+
+Driver::Driver(const std::vector<std::string>& libraries) : libraries_(libraries) {
+  // An older CANN lacks some calls. Only a program that needs one should fail.
+#define CANN_FUNCTION(result, name, ...)                           \
+  name = reinterpret_cast<decltype(name)>(libraries_.Find(#name)); \
+  if (name == nullptr) name = [](__VA_ARGS__) -> result { ThrowMissing(#name); };
 #include "pjrt/cann/runtime.inc"
 #undef CANN_FUNCTION
 
   // torch_npu may have initialised CANN already. Nobody finalises: that would tear it down for
   // both.
-  if (int status = aclInit(nullptr); status != ACL_ERROR_REPEAT_INITIALIZE)
-    Check(status, "aclInit");
+  Tolerate(aclInit(nullptr), ACL_ERROR_REPEAT_INITIALIZE, "aclInit");
 }
 
 void* Driver::Resolve(const std::string& symbol) const {
-  for (void* library : libraries_) {
-    if (void* address = dlsym(library, symbol.c_str())) return address;
-  }
-  throw DriverError("this CANN installation has no " + symbol);
+  if (void* address = libraries_.Find(symbol)) return address;
+  ThrowMissing(symbol);
+}
+
+aclrtStream Driver::CreateStream() const {
+  // A stream keeps the mode that its device had when it was made. The device's is put back, since
+  // torch_npu may have chosen saturation for streams that it has yet to make.
+  aclrtFloatOverflowMode theirs;
+  aclrtStream stream;
+  CANN_CALL(*this, aclrtGetDeviceSatMode, &theirs);
+  CANN_CALL(*this, aclrtSetDeviceSatMode, ACL_RT_OVERFLOW_MODE_INFNAN);
+  CANN_CALL(*this, aclrtCreateStream, &stream);
+  if (theirs == ACL_RT_OVERFLOW_MODE_SATURATION) CANN_CALL(*this, aclrtSetDeviceSatMode, theirs);
+  return stream;
+}
+
+void Driver::Tolerate(int status, int harmless, std::string_view call) const {
+  if (status != harmless) return Check(status, call);
+  aclGetRecentErrMsg();  // Or its message would be taken for that of the next failure.
 }
 
 void Driver::Fail(int status, std::string_view call) const {
   std::string text = std::string(call) + " failed with CANN error " + std::to_string(status);
   if (const char* message = aclGetRecentErrMsg()) text += std::string(": ") + message;
   throw DriverError(text, status);
+}
+
+ContextKeeper::ContextKeeper(const Driver& driver) : driver_(driver) {
+  driver.Tolerate(driver.aclrtGetCurrentContext(&context_), ACL_ERROR_RT_CONTEXT_NULL,
+                  "aclrtGetCurrentContext");
+}
+
+ContextKeeper::~ContextKeeper() {
+  if (context_ != nullptr) driver_.aclrtSetCurrentContext(context_);
 }
 
 }  // namespace cann

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "pjrt/cann/acl.h"
+#include "pjrt/cann/libraries.h"
 
 namespace cann {
 
-// A library that would not load, a missing symbol, or a call that returned a failure.
+// A missing symbol, or a call that returned a failure.
 class DriverError : public std::runtime_error {
  public:
   explicit DriverError(const std::string& message, int status = 0)
@@ -25,6 +26,9 @@ class Driver {
   // The symbol from the first library that has it. Throws if none does.
   void* Resolve(const std::string& symbol) const;
 
+  // A stream of the current context on which floats overflow to infinity, as IEEE 754 has it.
+  aclrtStream CreateStream() const;
+
   // Throws an error with the call's name and CANN's own message unless `status` is success.
   void Check(int status, std::string_view call) const {
     if (status != ACL_SUCCESS) Fail(status, call);
@@ -36,6 +40,9 @@ class Driver {
     return result;
   }
 
+  // As Check, but `harmless` is no failure either.
+  void Tolerate(int status, int harmless, std::string_view call) const;
+
 #define CANN_FUNCTION(result, name, ...) result (*name)(__VA_ARGS__);
 #include "pjrt/cann/runtime.inc"
 #undef CANN_FUNCTION
@@ -43,7 +50,20 @@ class Driver {
  private:
   [[noreturn]] void Fail(int status, std::string_view call) const;
 
-  std::vector<void*> libraries_;
+  Libraries libraries_;
+};
+
+// Gives the thread its context back at the end of a scope. torch_npu remembers the one that it set
+// on a thread, and does not set it again.
+class ContextKeeper {
+ public:
+  explicit ContextKeeper(const Driver& driver);
+  ContextKeeper(const ContextKeeper&) = delete;
+  ~ContextKeeper();
+
+ private:
+  const Driver& driver_;
+  aclrtContext context_ = nullptr;
 };
 
 }  // namespace cann

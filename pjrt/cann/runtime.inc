@@ -6,6 +6,8 @@ CANN_FUNCTION(aclError, aclrtGetDeviceCount, uint32_t*)
 CANN_FUNCTION(aclError, aclrtSetDevice, int32_t)
 CANN_FUNCTION(aclError, aclrtGetCurrentContext, aclrtContext*)
 CANN_FUNCTION(aclError, aclrtSetCurrentContext, aclrtContext)
+CANN_FUNCTION(aclError, aclrtGetDeviceSatMode, aclrtFloatOverflowMode*)
+CANN_FUNCTION(aclError, aclrtSetDeviceSatMode, aclrtFloatOverflowMode)
 
 CANN_FUNCTION(aclError, aclrtCreateStream, aclrtStream*)
 CANN_FUNCTION(aclError, aclrtSynchronizeStream, aclrtStream)

@@ -26,7 +26,7 @@ Device::Device(const cann::Driver& driver, int ordinal)
       ordinal(ordinal),
       context_(Open(driver, ordinal)),
       allocator_(driver, TotalMemory(driver)) {
-  CANN_CALL(driver, aclrtCreateStream, &stream_);
+  stream_ = driver.CreateStream();
   CANN_CALL(driver, aclrtMallocHost, &pinned_word_, sizeof(int64_t));
 }
 

@@ -120,7 +120,10 @@ LoadedProgram::LoadedProgram(Device& device, std::shared_ptr<const Program> prog
 }
 
 LoadedProgram::~LoadedProgram() {
-  Attempt([&] { device_.Bind(); });  // The members' destructors call CANN, on any thread.
+  Attempt([&] {  // The members' destructors call CANN, on any thread.
+    callers_context_.emplace(device_.driver);
+    device_.Bind();
+  });
 }
 
 void LoadedProgram::PrepareCalls(const Steps& steps) {

@@ -32,6 +32,7 @@ class LoadedProgram {
   void PrepareCalls(const Steps& steps);
 
   Device& device_;
+  std::optional<cann::ContextKeeper> callers_context_;  // Only while the rest is destroyed.
   std::shared_ptr<const Program> program_;
   BlockPtr constants_;
   FuturePtr uploaded_;

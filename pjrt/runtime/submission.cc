@@ -7,6 +7,7 @@ namespace npu {
 
 Submission::Submission(Device& device) : device_(device) {
   RefuseIfForked();
+  callers_context_.emplace(device.driver);
   lock_ = std::unique_lock(device.submission_mutex_);
   device.Bind();
 }

@@ -4,6 +4,8 @@
 // belongs to the submission that recorded it.
 #pragma once
 
+#include <optional>
+
 #include "pjrt/runtime/device.h"
 
 namespace npu {
@@ -42,6 +44,7 @@ class Submission {
 
  private:
   Device& device_;
+  std::optional<cann::ContextKeeper> callers_context_;
   std::unique_lock<std::mutex> lock_;
   std::vector<FuturePtr> inputs_;
   std::vector<std::shared_ptr<const void>> held_;

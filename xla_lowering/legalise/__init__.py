@@ -6,6 +6,7 @@ Each family's module adds its rules to `library.legalises`.
 from xla_lowering.errors import Unsupported
 from xla_lowering.families import load_families
 from xla_lowering.ir.graph import Graph, rewrite
+from xla_lowering.legalise import release
 from xla_lowering.legalise.library import dense, legalises
 
 load_families(__name__)
@@ -27,5 +28,7 @@ def _check(graph: Graph) -> None:
         if node.op not in _LEGAL:
             types = " and ".join(dict.fromkeys(x.dtype.numpy.name for x in (*node.operands, node)))
             raise Unsupported(f"{node.op} on {types}", node.source)
+        if node.op == "call":
+            release.require(node.attrs["operator"], node.source)
         for region in node.attrs.get("regions", ()):
             _check(region)

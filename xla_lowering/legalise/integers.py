@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.value import Value
-from xla_lowering.legalise import elementwise  # noqa: F401
+from xla_lowering.legalise import elementwise, release  # noqa: F401
 from xla_lowering.legalise.library import (
     INTEGERS,
     WIDE_UNSIGNED,
@@ -71,6 +71,13 @@ def divide(out: Value, a: Value, b: Value) -> Value | None:
     return quotient if out.op == "divide" else a - quotient * b
 
 
+def _power_of_two(count: Value) -> Value:
+    """1 << count, with no shift. The count is unsigned."""
+    width = count.dtype.bits
+    powers = ops.constant([1 << n for n in range(width)] + [0], count.dtype)
+    return ops.take(powers, ops.minimum(count, width).astype(dtypes.I32), 0)
+
+
 @legalises("shift_left")
 def shift_left(out: Value, x: Value, count: Value) -> Value | None:
     if x.dtype not in _ALL:
@@ -78,6 +85,8 @@ def shift_left(out: Value, x: Value, count: Value) -> Value | None:
     count, width = as_unsigned(count), x.dtype.bits
     if (known := ops.scalar_of(count)) is not None:
         return x * (1 << min(int(known), width))  # Shifts run on the slow AI CPU.
+    if not release.has("aclnnLeftShift"):
+        return x * _power_of_two(count).bitcast(x.dtype)
     shifted = call_elementwise("aclnnLeftShift", count.dtype, as_unsigned(x), count)
     return ops.select(count < width, shifted.bitcast(x.dtype), 0)
 
@@ -88,7 +97,11 @@ def shift_right_logical(out: Value, x: Value, count: Value) -> Value | None:
         return None
     # The card clamps the count, where StableHLO shifts every bit out.
     count = as_unsigned(count)
-    shifted = call_elementwise("aclnnRightShift", count.dtype, as_unsigned(x), count)
+    if release.has("aclnnRightShift"):
+        shifted = call_elementwise("aclnnRightShift", count.dtype, as_unsigned(x), count)
+    else:
+        kept = _power_of_two(x.dtype.bits - count) - 1
+        shifted = ops.apply("shift_right_arithmetic", as_unsigned(x), count) & kept
     return ops.select(count < x.dtype.bits, shifted.bitcast(x.dtype), 0)
 
 
@@ -96,6 +109,13 @@ def shift_right_logical(out: Value, x: Value, count: Value) -> Value | None:
 def shift_right_arithmetic(out: Value, x: Value, count: Value) -> Value | None:
     if x.dtype not in _ALL:
         return None
+    if not release.has("aclnnRightShift"):
+        # The largest signed power of two leaves the sign and one bit more.
+        count, most = as_unsigned(count), x.dtype.bits - 2
+        quotient = _floor_divide(as_signed(x), as_signed(_power_of_two(ops.minimum(count, most))))
+        return ops.select(count > most, -(quotient < 0).astype(quotient.dtype), quotient).bitcast(
+            x.dtype
+        )
     # The card takes a negative count for 0, and StableHLO for a large one.
     count = as_signed(count)
     count = ops.select(count < 0, x.dtype.bits - 1, count)

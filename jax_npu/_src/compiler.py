@@ -95,8 +95,9 @@ class Executable:
     def call_host(self, index: int, inputs: list[bytes]) -> list[bytes]:
         return self.host_functions[index](inputs)
 
-    def optimized_module(self) -> str:
-        return str(_parse(self.code))
+    def optimized_module(self) -> bytes:
+        # JAX asks for this several times in every compile, and reads the portable form itself.
+        return self.code
 
 
 class Compiler:

@@ -24,6 +24,9 @@ aclTensor* aclCreateTensor(const int64_t* dims, uint64_t rank, aclDataType type,
                            const int64_t* storage_dims, uint64_t storage_rank, void* storage) {
   return Create(__func__, [&] {
     Require(SizeOf(type) != 0, "unknown data type");
+    Require(format == ACL_FORMAT_ND || format == ACL_FORMAT_NCL || format == ACL_FORMAT_NCHW ||
+                format == ACL_FORMAT_NCDHW,
+            "the format is not modelled");
     aclTensor tensor{
         {static_cast<char*>(storage) + offset * SizeOf(type), type, static_cast<int>(rank), {}, {}},
         format,

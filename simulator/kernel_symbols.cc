@@ -55,9 +55,12 @@ const void* KernelSymbol(const std::string& name) {
       {"memcpy", Address(memcpy)},
       {"memmove", Address(memmove)},
       {"memset", Address(memset)},
+#if defined(__x86_64__)
       {"__extendhfsf2", Address(Convert<float, _Float16>)},
       {"__truncsfhf2", Address(Convert<_Float16, float>)},
-      {"__truncdfhf2", Address(Convert<_Float16, double>)}};
+      {"__truncdfhf2", Address(Convert<_Float16, double>)},
+#endif
+  };
   const auto found = symbols.find(name);
   if (found == symbols.end()) {
     throw Failure(ACL_ERROR_RT_PARAM_INVALID, "bad kernel binary: it calls " + name);

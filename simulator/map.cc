@@ -13,6 +13,12 @@ namespace {
 
 constexpr int64_t kTile = 1024;
 
+#if defined(__aarch64__)
+using Float16 = __fp16;  // GCC 12 has no _Float16 in C++ here.
+#else
+using Float16 = _Float16;
+#endif
+
 #if defined(__x86_64__)
 // These two return how many elements they did: the whole vectors.
 [[gnu::target("avx2,f16c")]] int64_t WidenF16c(float* to, const uint16_t* from, int64_t count) {
@@ -44,7 +50,7 @@ void Widen(aclDataType type, float* to, const uint16_t* from, int64_t count) {
 #if defined(__x86_64__)
   if (HasAvx2()) i = WidenF16c(to, from, count);
 #endif
-  for (; i < count; ++i) to[i] = std::bit_cast<_Float16>(from[i]);
+  for (; i < count; ++i) to[i] = std::bit_cast<Float16>(from[i]);
 }
 
 void Narrow(aclDataType type, uint16_t* to, const float* from, int64_t count) {
@@ -60,7 +66,7 @@ void Narrow(aclDataType type, uint16_t* to, const float* from, int64_t count) {
 #if defined(__x86_64__)
   if (HasAvx2()) i = NarrowF16c(to, from, count);
 #endif
-  for (; i < count; ++i) to[i] = std::bit_cast<uint16_t>(static_cast<_Float16>(from[i]));
+  for (; i < count; ++i) to[i] = std::bit_cast<uint16_t>(static_cast<Float16>(from[i]));
 }
 
 struct alignas(64) Tile {

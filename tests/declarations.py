@@ -1,22 +1,33 @@
-"""What pjrt/cann declares of CANN's ABI."""
+"""What pjrt/cann declares of CANN's ABI, under the vendor's names."""
 
 import re
 from pathlib import Path
 
-CANN = Path(__file__).parents[1] / "pjrt" / "cann"
+ROOT = Path(__file__).absolute().parents[1]
+_FOLDER = ROOT / "pjrt" / "cann"
+HEADERS = [_FOLDER / "acl.h"]
+
+_LISTS = "\n".join(path.read_text() for path in sorted(_FOLDER.rglob("*.inc")))
+_CODE = re.sub("//.*", "", "\n".join(path.read_text() for path in HEADERS))
+_VENDOR_NAME = r"(?:acl|Hccl)\w+"
 
 
 def _entries(macro):
-    text = "\n".join(path.read_text() for path in sorted(CANN.rglob("*.inc")))
-    return [entry.split(", ") for entry in re.findall(rf"(?m)^{macro}\((.*)\)", text)]
+    return [entry.split(", ") for entry in re.findall(rf"(?m)^{macro}\((.*?)\)", _LISTS)]
 
 
 # The parameters of each operator, and the result and the parameters of each function.
 OPERATORS = {name: parameters for name, *parameters in _entries("CANN_OPERATOR")}
 FUNCTIONS = {name: (result, parameters) for result, name, *parameters in _entries("CANN_FUNCTION")}
-# Enumerators and other constants.
 CONSTANTS = {
-    name: int(value, 0)
-    for header in sorted(CANN.glob("*.h"))
-    for name, value in re.findall(r"\b((?:ACL|HCCL)\w+) = (\w+)", header.read_text())
+    name: int(value, 0) for name, value in re.findall(r"\b((?:ACL|HCCL)\w+) = (\w+)", _CODE)
+}
+ALIASES = re.findall(rf"using ({_VENDOR_NAME}) =", _CODE)
+SHORT_NAMES = dict(re.findall(rf"using (?!{_VENDOR_NAME})(\w+) = (.*);", _CODE))
+# The fields of each struct and union. An enum has none.
+RECORDS = {
+    name: re.findall(r"(\w+)(?:\[\w+\])?;", body)
+    for name, body in re.findall(
+        rf"(?:struct|union|enum) ({_VENDOR_NAME})[\w :]*{{(.*?)}}", _CODE, re.S
+    )
 }

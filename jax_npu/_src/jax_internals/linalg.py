@@ -1,0 +1,73 @@
+"""Lowers JAX's decompositions to the custom calls that xla_lowering/frontend/linalg.py takes.
+
+For a platform that it does not know, JAX has no rule for most of these. Its rules for the rest
+grow with the matrix, or do not pivot, or hide a decomposition that the card has an operator for.
+"""
+
+from __future__ import annotations
+
+import json
+import operator
+from typing import Any
+
+import jax
+from jax._src.export import _export
+from jax._src.interpreters import mlir
+from jax._src.lax import linalg
+
+# The parameters that each primitive passes on. Its others only choose among equal algorithms.
+_PARAMETERS = {
+    linalg.cholesky_update_p: (),
+    linalg.eig_p: ("compute_left_eigenvectors", "compute_right_eigenvectors"),
+    linalg.eigh_p: ("lower", "subset_by_index"),
+    linalg.geqp3_p: (),
+    linalg.hessenberg_p: (),
+    linalg.lu_p: (),
+    linalg.ormqr_p: ("left", "transpose"),
+    linalg.qr_p: ("full_matrices",),
+    linalg.schur_p: ("compute_schur_vectors",),
+    linalg.svd_p: ("full_matrices", "compute_uv", "subset_by_index"),
+    linalg.tridiagonal_p: ("lower",),
+    linalg.tridiagonal_solve_p: ("perturb_singular",),
+}
+
+
+def _target(primitive: Any) -> str:
+    return f"npu.{primitive.name}"
+
+
+def _custom_call(primitive: Any) -> Any:
+    def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
+        options = {name: params[name] for name in _PARAMETERS[primitive]}
+        config = json.dumps(options, default=operator.methodcaller("item"))  # NumPy's scalars.
+        lowering = jax.ffi.ffi_lowering(
+            _target(primitive),
+            backend_config=config,
+            api_version=1,
+            skip_ffi_layout_processing=True,
+        )
+        return lowering(ctx, *operands)
+
+    return rule
+
+
+def _qr(ctx: Any, a: Any, **params: Any) -> Any:
+    if (dtype := ctx.avals_in[0].dtype).itemsize < 4:  # JAX promises this error off a TPU.
+        raise NotImplementedError(f"Unsupported dtype {dtype}")
+    # The card's operator does not pivot. JAX's own rule then builds on geqp3.
+    rule = mlir.lower_fun(linalg._qr_lowering) if params["pivoting"] else _custom_call(linalg.qr_p)
+    return rule(ctx, a, **params)
+
+
+def _schur(ctx: Any, a: Any, **params: Any) -> Any:
+    if params["sort_eig_vals"]:
+        raise NotImplementedError("schur cannot sort eigenvalues, on the NPU as on the CPU")
+    return _custom_call(linalg.schur_p)(ctx, a, **params)
+
+
+def register_linalg(platform: str) -> None:
+    special = {linalg.qr_p: _qr, linalg.schur_p: _schur}
+    for primitive in _PARAMETERS:
+        mlir.register_lowering(primitive, special.get(primitive, _custom_call(primitive)), platform)
+    # jax.export refuses any other custom call.
+    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(map(_target, _PARAMETERS))

@@ -1,7 +1,6 @@
 #include "simulator/ordering.h"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -131,33 +130,6 @@ class RadixSorter {
   std::vector<uint32_t> counts_;
 };
 
-// Bisects for a bound that `k` keys meet. Each step is one count, which vectorises.
-template <class Key>
-void SelectByBisection(const Key* keys, int64_t count, int64_t k, Key* positions) {
-  const auto count_up_to = [=](Key bound) {
-    Key total = 0;
-    for (int64_t i = 0; i < count; ++i) total += keys[i] <= bound;
-    return total;
-  };
-  Key low = keys[0], high = keys[0];
-  for (int64_t i = 0; i < count; ++i) low = std::min(low, keys[i]), high = std::max(high, keys[i]);
-  int64_t below_low = 0, up_to_high = count;
-  while (low < high && up_to_high > k) {
-    const Key middle = (low & high) + ((low ^ high) >> 1), total = count_up_to(middle);
-    const bool enough = total >= k;
-    low = enough ? low : middle + 1, below_low = enough ? below_low : total;
-    high = enough ? middle : high, up_to_high = enough ? total : up_to_high;
-  }
-  // Of equal keys, the last are taken.
-  int64_t ties = up_to_high == k ? k : k - below_low;
-  for (int64_t i = count - 1, found = 0; found < k; --i) {
-    positions[found] = i;
-    const bool tie = (keys[i] == high) & (ties > 0);
-    found += (keys[i] < high) | tie;
-    ties -= tie;
-  }
-}
-
 }  // namespace
 
 template <class Key>
@@ -178,41 +150,7 @@ void SortRows(Key* keys, int64_t* order, int64_t rows, int64_t length) {
   });
 }
 
-template <class Key>
-void SelectLeast(const Key* keys, int64_t count, int64_t k, Key* positions, Key* work) {
-  if (count < std::max<int64_t>(9 * k, 128)) {
-    return Vectorised([=] { SelectByBisection(keys, count, k, positions); });
-  }
-  // Seen as a matrix, the keys have their k least in the k columns whose minima are least.
-  const int64_t depth = std::sqrt(count / k), width = (count / depth + 7) / 8 * 8;
-  Key *minima = work, *columns = minima + width;
-  Vectorised([=] {
-    std::copy_n(keys, width, minima);
-    for (int64_t first = width; first < count; first += width) {
-      const int64_t filled = std::min(width, count - first);
-#pragma GCC ivdep
-      for (int64_t i = 0; i < filled; ++i) minima[i] = std::min(minima[i], keys[first + i]);
-    }
-  });
-  SelectLeast(minima, width, k, columns, columns + k);
-
-  Key *candidates = columns + k, *origins = candidates + k * (depth + 1);
-  int64_t found = 0;
-  for (int64_t first = (count - 1) / width * width; first >= 0; first -= width) {
-    for (int64_t i = 0; i < k; ++i) {
-      const int64_t at = first + columns[i];
-      origins[found] = at;
-      candidates[found] = keys[std::min(at, count - 1)];
-      found += at < count;
-    }
-  }
-  SelectLeast(candidates, found, k, positions, origins + found);
-  for (int64_t i = 0; i < k; ++i) positions[i] = origins[positions[i]];
-}
-
 template void SortRows(int32_t*, int64_t*, int64_t, int64_t);
 template void SortRows(int64_t*, int64_t*, int64_t, int64_t);
-template void SelectLeast(const int32_t*, int64_t, int64_t, int32_t*, int32_t*);
-template void SelectLeast(const int64_t*, int64_t, int64_t, int64_t*, int64_t*);
 
 }  // namespace sim

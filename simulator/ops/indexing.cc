@@ -42,13 +42,38 @@ void Select(const View& self, int axis, const Indices& index, const View& out) {
   });
 }
 
+// Which of two equal indices wins is unspecified. Here the first does.
 void CopyToIndices(const View& self, int axis, const Indices& index, const View& source) {
-  // Which of two equal indices wins is unspecified. Here the first does.
-  for (int64_t end = index.count, begin; end > 0; end = begin) {
-    for (begin = end - 1; begin > 0 && index.data()[begin - 1] + 1 == index.data()[begin];) --begin;
-    Copy(self.Slice(axis, index.data()[begin], end - begin),
-         source.Slice(axis, begin, end - begin));
+  const int64_t* at = index.data();
+  const int64_t count = index.count, length = self.dims[axis];
+  const int64_t outer = self.size(0, axis), inner = self.size(axis + 1, self.rank);
+  if (count == 0) return;
+  const auto is_gap = [](int64_t a, int64_t b) { return a + 1 != b; };
+  if (std::adjacent_find(at, at + count, is_gap) == at + count) {
+    return Copy(self.Slice(axis, at[0], count), source);
   }
+  const DenseInput target(self, /*widen=*/false), rows(source, /*widen=*/false);
+  // Threads own whole rows of the target, so the winner does not depend on them.
+  const int64_t shares = outer == 1 && inner >= 16 && count * inner > kGrain ? ThreadCount() : 1;
+  WithBits(self.type, [&]<class T>(T) {
+    ParallelFor(outer * shares, kGrain / (count * inner), [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        T* to = target.as<T>() + task / shares * length * inner;
+        const T* from = rows.as<T>() + task / shares * count * inner;
+        if (inner == 1) {
+          for (int64_t i = count - 1; i >= 0; --i) to[at[i]] = from[i];
+          continue;
+        }
+        const int64_t share = task % shares;
+        const int64_t low = length * share / shares, high = length * (share + 1) / shares;
+        for (int64_t i = count - 1; i >= 0; --i) {
+          if (low <= at[i] && at[i] < high)
+            std::copy_n(from + i * inner, inner, to + at[i] * inner);
+        }
+      }
+    });
+  });
+  if (target.view.data != self.data) Copy(self, target.view);
 }
 
 void OneHot(Views t, int axis) {

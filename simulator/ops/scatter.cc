@@ -60,10 +60,25 @@ struct Addition {
     for (int64_t j = 0; j < inner; ++j) target[row * inner + j] += alpha * source[i * inner + j];
   }
 
+  template <int kInner>
+  void AddShortRows(int64_t begin, int64_t end) const {
+    for (int64_t i = begin; i < end; ++i) {
+      T *row = target + RowOf(i) * kInner, sums[kInner];
+      for (int j = 0; j < kInner; ++j) sums[j] = row[j] + alpha * source[i * kInner + j];
+      for (int j = 0; j < kInner; ++j) row[j] = sums[j];
+    }
+  }
+
   void Add(int64_t begin, int64_t end) const {
     Vectorised([=, *this] {
       if (inner == 1) {
-        for (int64_t i = begin; i < end; ++i) target[RowOf(i)] += alpha * source[i];
+        AddShortRows<1>(begin, end);
+      } else if (inner == 2) {
+        AddShortRows<2>(begin, end);
+      } else if (inner == 3) {
+        AddShortRows<3>(begin, end);
+      } else if (inner == 4) {
+        AddShortRows<4>(begin, end);
       } else {
         for (int64_t i = begin; i < end; ++i) AddRow(i, RowOf(i));
       }

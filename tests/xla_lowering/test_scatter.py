@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import check, random
+from support import check, npu, random, run_on
 
 import jax_npu
 
@@ -92,6 +92,7 @@ def test_any_body_runs_once_for_each_repeat(count):
     "fn",
     [
         lambda x, i: x.at[1:-1, 1:-1].set(2 * x[2:, 2:]),
+        lambda x, i: x.at[1:, :-1].add(x[1:, 1:]),
         lambda x, i: x.at[::2, 1].mul(3.0),
         lambda x, i: x.at[i].set(1.0),
         lambda x, i: x.at[i[0] + 100].set(1.0),
@@ -117,8 +118,28 @@ def test_a_loop_pays_for_the_window_and_not_the_array(method, at):
     assert jax_npu.explain(fill, cache, at).bytes_moved < 5 * cache.nbytes
 
 
-def test_an_embedding_gradient_is_one_operator():
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(500, 32), (500, 256), (5000, 256)])
+def test_an_embedding_gradient_stays_on_the_fast_cores(shape, dtype):
     gradient = jax.grad(lambda table, tokens: jnp.sin(table[tokens]).sum())
-    kernels = jax_npu.explain(gradient, random((500, 32)), indices((4, 16), 0, 500)).kernels
-    assert kernels.count("aclnnIndexAdd") == 1
-    assert "aclnnSort" not in kernels
+    arguments = random(shape, dtype), indices((8, 128), 0, shape[0])
+    check(gradient, *arguments, tol=0.05 if dtype == "bfloat16" else 1e-5)
+    report = jax_npu.explain(gradient, *arguments)
+    assert "aclnnIndexAdd" in report.kernels
+    assert "aclnnSort" not in report.kernels
+    assert not report.ai_cpu_ops
+
+
+@pytest.mark.parametrize("method", ["set", "max"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "int4"])
+def test_narrow_types(method, dtype):
+    x, updates = (indices(n, -4, 5).astype(jnp.dtype(dtype)) for n in (7, 12))
+    check(lambda *xs: update(method)(*xs).astype(float), x, indices(12, -1, 9), updates[::-1])
+
+
+def test_a_scalar_operand():
+    # XLA:CPU cannot compile this one.
+    def fn(x, updates):
+        return lax.scatter_add(x, jnp.zeros((3, 0), int), updates, Numbers((), (), ()))
+
+    assert run_on(npu(), fn, np.float32(1), np.float32([2, 3, 4])) == 10

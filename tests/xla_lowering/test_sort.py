@@ -75,7 +75,7 @@ def test_what_builds_on_sort(fn):
 
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS])
 def test_top_k_takes_the_first_of_equals(dtype, x64):
-    check(lambda x: [lax.top_k(x, k) for k in (25, 200)], awkward((3, 300), dtype), tol=0)
+    check(lambda x: [lax.top_k(x, k) for k in (25, 200)], awkward((20, 301), dtype), tol=0)
 
 
 @pytest.mark.parametrize(

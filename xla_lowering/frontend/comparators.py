@@ -4,29 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from xla_lowering.frontend.bodies import map_body
-from xla_lowering.frontend.elementwise import total_order_key
 from xla_lowering.ir import control, ops, sorting
-from xla_lowering.ir.dtypes import F64, I32
+from xla_lowering.ir.dtypes import I32
 from xla_lowering.ir.graph import Graph, ancestors
-from xla_lowering.ir.sorting import Key
+from xla_lowering.ir.sorting import Key, canonical, total_order_key
 from xla_lowering.ir.value import Value
-
-
-def _canonical(x: Value) -> Value:
-    """`x` with one zero and one NaN, as JAX's comparators make it."""
-    return ops.select(x.ne(x), np.nan, ops.select(x.eq(0), 0, x))
-
-
-def key_for(x: Value, total_order: bool) -> Value:
-    """Keys that order as `x` does. See `sorting.float_key`."""
-    if not x.dtype.is_float:
-        return sorting.integer_key(x)
-    if x.dtype is F64:
-        return total_order_key(x if total_order else _canonical(x))
-    return sorting.float_key(x, total_order)
 
 
 def _comparisons(result: Value) -> list[Value] | None:
@@ -49,7 +32,7 @@ def _float_behind(key: Value) -> tuple[Value, bool]:
     """What `key` puts in order, and whether that is the total order."""
     # Equal nodes are one node, so to build the expected key is to look for it.
     for x in ancestors([key]):
-        if x.dtype.is_float and key is total_order_key(_canonical(x)):
+        if x.dtype.is_float and key is total_order_key(canonical(x)):
             return x, False
         if x.dtype.is_float and key is total_order_key(x):
             return x, True
@@ -69,7 +52,7 @@ def keys_of(comparator: Graph, operands: Sequence[Value]) -> list[Key] | None:
             return None
         compared, total_order = _float_behind(left)
         (rows,) = map_body(Graph(lefts, (compared,)), *operands)
-        keys.append(Key(key_for(rows, total_order), descending))
+        keys.append(Key(rows, descending, total_order))
     return keys or None
 
 

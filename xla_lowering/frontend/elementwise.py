@@ -5,7 +5,8 @@ from __future__ import annotations
 from xla_lowering.frontend.bodies import map_body
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import composites, imports
-from xla_lowering.ir import dtypes, ops
+from xla_lowering.ir import ops
+from xla_lowering.ir.sorting import total_order_key
 from xla_lowering.ir.value import ELEMENTWISE, Value, make
 
 
@@ -29,13 +30,6 @@ def convert(op: Op, x: Value) -> Value:
 @imports("clamp")
 def clamp(op: Op, low: Value, x: Value, high: Value) -> Value:
     return ops.clamp(x, low, high)
-
-
-def total_order_key(x: Value) -> Value:
-    """Integers that sort as -NaN < -inf < -0.0 < 0.0 < inf < NaN."""
-    x = x if x.dtype.acl is not None else x.astype(dtypes.F32)
-    bits = x.bitcast(dtypes.signed(x.dtype.bits))
-    return ops.select(bits < 0, bits ^ bits.dtype.highest, bits)
 
 
 @imports("compare")

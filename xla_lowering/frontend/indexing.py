@@ -66,9 +66,24 @@ def read_windows(x: Value, sizes: Shape, starts: Mapping[int, Value], batch: Sha
     return views.move_axis(taken, windows.first, 0).reshape(*batch, *sizes)
 
 
+def _framed(x: Value, update: Value, corner: Sequence[int]) -> Value:
+    """`update` with the rest of `x` concatenated around it."""
+    window = [slice(at, at + n) for at, n in zip(corner, update.shape)]
+    for axis in reversed(range(x.rank)):
+        line, cut = x[tuple(window[:axis])], window[axis]
+        before, after = (
+            views.along(line, axis, s) for s in (slice(cut.start), slice(cut.stop, None))
+        )
+        update = ops.concatenate([before, update, after], axis)
+    return update
+
+
 def write_window(x: Value, update: Value, starts: Mapping[int, Value]) -> Value:
     if update.shape == x.shape or not update.size:
         return update if update.size else x
+    corner = [ops.scalar_of(starts[a]) if a in starts else 0 for a in range(x.rank)]
+    if 2 * update.size >= x.size and None not in corner:  # A stencil's interior, for one.
+        return _framed(x, update, list(map(int, corner)))
     windows = Windows.at(x.shape, update.shape, starts, ())
     merged = views.around(x, windows.first, windows.end)
     return ops.put(merged, windows.index, update, 1).reshape(*x.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xla_lowering.frontend.comparators import key_for, keys_of, order_by_network
+from xla_lowering.frontend.comparators import keys_of, order_by_network
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import composites, custom_calls, imports
 from xla_lowering.ir import ops, sorting, views
@@ -29,17 +29,18 @@ def _sort_and_keep(
     if 0 in shape or operands[0].shape[axis] == 1:
         return [views.along(x, axis, slice(shape[axis])) for x in operands]
     rows, k = [_as_rows(x, axis) for x in operands], shape[axis]
-    keys, known = keys_of(comparator, rows), {}
+    keys = keys_of(comparator, rows)
     if keys is None:
         order = order_by_network(comparator, rows)
     elif len(keys) > 1:
         order = sorting.argsort(keys)
     elif k < rows[0].shape[1]:
-        order = sorting.first_k(keys[0], k)
+        order = sorting.top_k(keys[0].rows, k, keys[0].descending)
     else:
-        known[keys[0].rows], order = sorting.sort(keys[0])
-    results = [known[x] if x in known else sorting.permute(x, order[:, :k]) for x in rows]
-    return [_from_rows(result, shape, axis) for result in results]
+        in_order, order = sorting.sort(keys[0])
+        results = [in_order if x is keys[0].rows else sorting.permute(x, order) for x in rows]
+        return [_from_rows(result, shape, axis) for result in results]
+    return [_from_rows(sorting.permute(x, order[:, :k]), shape, axis) for x in rows]
 
 
 @imports("sort")
@@ -69,5 +70,5 @@ def top_k(op: Op, x: Value) -> list[Value]:
     attributes = op[holders[0]] if holders else op
     largest = "largest" not in attributes or attributes["largest"].value
     rows = _as_rows(x, -1)
-    order = sorting.first_k(sorting.Key(key_for(rows, total_order=True), largest), shape[-1])
+    order = sorting.top_k(rows, shape[-1], largest)
     return [sorting.permute(rows, order).reshape(*shape), order.reshape(*shape)]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xla_lowering.ir import control, ops, sorting
-from xla_lowering.ir.dtypes import BOOL, I32
+from xla_lowering.ir.dtypes import I32
 from xla_lowering.ir.value import Value, make
 
 # From the old elements of all targets, and then their updates, to the new elements.
@@ -49,7 +49,7 @@ def _dropping(write: Callable[..., Value], x: Value, rows: Rows, updates: Value)
     """The card cannot skip an update. So the unwanted ones go to a row that does not matter."""
     if ops.scalar_of(rows.kept):
         return write(x, rows.index, updates)
-    outer, length, inner = x.shape
+    length = x.shape[1]
     if length <= rows.index.size:  # A copy with one more row costs no more than the updates do.
         longer = ops.pad(x, 0, [(0, 0, 0), (0, 1, 0), (0, 0, 0)])
         return write(longer, ops.select(rows.kept, rows.index, length), updates)[:, :length]
@@ -76,9 +76,8 @@ def _marked(rows: Rows, length: int) -> Value:
 
 def _sorted(rows: Rows, length: int) -> tuple[Value, Value]:
     """The indices in stable order, and where each came from. A dropped one becomes `length`."""
-    index, order = sorting.sort(sorting.Key(sorting.index_key(_marked(rows, length), length)[None]))
-    # The keys are whole numbers, so the conversion is exact.
-    return index[0].astype(rows.index.dtype), order[0]
+    index, order = sorting.sort_indices(_marked(rows, length)[None], length)
+    return index[0], order[0]
 
 
 def _ends_of_runs(index: Value, length: int) -> Rows:
@@ -94,8 +93,8 @@ def last_of_each(rows: Rows, length: int) -> Rows:
         overwritten = index[:, None].eq(index) & (position[:, None] < position)
         return Rows(rows.index, rows.kept & ~ops.reduce(overwritten, "or", [1]))
     index, order = _sorted(rows, length)
-    last = _ends_of_runs(index, length).kept
-    return Rows(rows.index, ops.put(ops.full([count], False, BOOL), order, last, 0))
+    last = _ends_of_runs(index, length).kept.astype(I32)  # Booleans would go to the AI CPU.
+    return Rows(rows.index, ops.put(ops.full([count], 0, I32), order, last, 0).ne(0))
 
 
 def update_distinct(
@@ -151,9 +150,7 @@ def update_in_turn(
     index, order = _sorted(rows, length)
     (turn,) = _scan_runs(index, [ops.full((1, count, 1), 1, I32)], lambda a, b: [a + b])
     turn = ops.select(index < length, turn.reshape(count), count + 1)
-    turn, by_turn = (
-        x[0] for x in sorting.sort(sorting.Key(sorting.index_key(turn, count + 1)[None]))
-    )
+    turn, by_turn = (x[0] for x in sorting.sort_indices(turn[None], count + 1))
     order = ops.take(order, by_turn, 0)
     total = ops.reduce(rows.kept.astype(I32), "add", [0])
 

@@ -1,7 +1,6 @@
-"""Sorting along the rows of a matrix.
+"""Sorting and selection along the rows of a matrix.
 
-    sort(keys)       outputs: the keys in stable order, and the int64 position that each came from
-    top_k(keys)      outputs: the k greatest or least keys and their positions, ties in any order
+    sort(keys)    outputs: the keys in stable order, and the int64 position that each came from
 
 Keys are int32, int64, or float32 with no NaN and no -0.0, which the card leaves unspecified. Only
 float32 runs on its fast cores, so whatever fits is made one.
@@ -9,62 +8,86 @@ float32 runs on its fast cores, so whatever fits is made one.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xla_lowering.ir import dtypes, ops
-from xla_lowering.ir.dtypes import F32, I32, I64
+from xla_lowering.ir.dtypes import F32, F64, I32, I64
 from xla_lowering.ir.parts import join, split
 from xla_lowering.ir.value import Type, Value, make_many
 
-EXACT_IN_FLOAT32 = 1 << 24
-_LEAST_NORMAL = np.finfo(np.float32).tiny.view(np.int32).item()
-_INFINITY = np.float32(np.inf).view(np.int32).item()
+_TINY = np.finfo(np.float32).tiny
+_TINY_BITS, _INFINITY_BITS = np.array([_TINY, np.inf], np.float32).view(np.int32).tolist()
+_CHEAP_TO_SORT = 4096  # Elements. To sort these costs less than the launches that would spare it.
 
 
 class Key(NamedTuple):
+    """Floats have NaN last and equal zeros, or in the total order -NaN < -0.0 < 0.0 < NaN."""
+
     rows: Value
     descending: bool = False
+    total_order: bool = False
 
 
-def integer_key(x: Value) -> Value:
-    """Keys that order as the integers or booleans `x` do."""
+def _mirror(bits: Value) -> Value:
+    return ops.select(bits < 0, bits ^ bits.dtype.highest, bits)
+
+
+def total_order_key(x: Value) -> Value:
+    """Integers that sort as -NaN < -inf < -0.0 < 0.0 < inf < NaN."""
+    x = x if x.dtype.acl is not None else x.astype(F32)
+    return _mirror(x.bitcast(dtypes.signed(x.dtype.bits)))
+
+
+def canonical(x: Value) -> Value:
+    """`x` with one zero and one NaN, as JAX's comparators make it."""
+    return ops.select(x.ne(x), np.nan, ops.select(x.eq(0), 0, x))
+
+
+def _float32_key(x: Value, total_order: bool) -> Value:
+    # Every magnitude moves down one step, so that NaN can be infinity. The room comes from the
+    # subnormals, which tie with zero as they do on the devices that flush them.
+    magnitude = ops.clamp(x.bitcast(I32) & I32.highest, _TINY_BITS - 1, _INFINITY_BITS + 1)
+    lowered = (magnitude - 1).bitcast(F32)
+    return ops.select(ops.sign_bit(x) if total_order else x <= -_TINY, -lowered, lowered)
+
+
+def _legal_keys(x: Value, total_order: bool) -> Value:
+    if x.dtype is F64:
+        return total_order_key(x if total_order else canonical(x))
+    if x.dtype.is_float:
+        return _float32_key(x.astype(F32), total_order)
     if x.dtype.bits < 32:
         return x.astype(F32)
     signed = x.bitcast(dtypes.signed(x.dtype.bits))
     return signed ^ signed.dtype.lowest if x.dtype.kind == "u" else signed
 
 
-def index_key(x: Value, limit: int) -> Value:
-    """Keys that order as `x` does, which lies in [0, limit]."""
-    return x.astype(F32) if limit <= EXACT_IN_FLOAT32 else x
-
-
-def float_key(x: Value, total_order: bool) -> Value:
-    """Keys for floats of 32 bits at most: NaN is last, and the zeros are equal.
-
-    In the total order, -NaN is first instead, and -0.0 is below 0.0. Every magnitude moves down one
-    step, so that NaN can be infinity. The room comes from the subnormals, which tie with zero.
-    """
-    x = x.astype(F32)
-    magnitude = ops.minimum(x.bitcast(I32) & I32.highest, _INFINITY + 1)
-    lowered = (ops.maximum(magnitude, _LEAST_NORMAL - 1) - 1).bitcast(F32)
-    negative = ops.sign_bit(x) if total_order else x <= -np.finfo(np.float32).tiny
-    return ops.select(negative, -lowered, lowered)
+def _sort(keys: Value, descending: bool) -> tuple[Value, Value]:
+    if keys.shape[1] == 1:
+        return keys, ops.full(keys.shape, 0, I32)
+    outputs = [keys.type, Type(I64, keys.shape)]
+    values, order = make_many("sort", [keys], outputs, descending=descending)
+    return values, order.astype(I32)
 
 
 def sort(key: Key) -> tuple[Value, Value]:
-    """The sorted keys, and the position in its row that each came from."""
-    rows, descending = key
-    if rows.shape[1] <= 1 or not rows.size:
-        return rows, ops.full(rows.shape, 0, I32)
-    values, order = make_many(
-        "sort", [rows], [rows.type, Type(I64, rows.shape)], descending=descending
-    )
-    return values, order.astype(I32)
+    """The rows in stable order, and the position in its row that each element came from."""
+    keys = _legal_keys(key.rows, key.total_order)
+    values, order = _sort(keys, key.descending)
+    return values if keys is key.rows else permute(key.rows, order), order
+
+
+def sort_indices(rows: Value, limit: int) -> tuple[Value, Value]:
+    """`sort`, for integers in [0, limit]."""
+    if limit >= 1 << 23:
+        return _sort(rows, descending=False)
+    # From 2**23 on, floats count in ones, as their bits do.
+    first = np.float32(1 << 23).view(np.int32).item()
+    values, order = _sort((rows.astype(I32) + first).bitcast(F32), descending=False)
+    return (values.bitcast(I32) - first).astype(rows.dtype), order
 
 
 def permute(rows: Value, order: Value) -> Value:
@@ -82,31 +105,33 @@ def permute(rows: Value, order: Value) -> Value:
 def argsort(keys: Sequence[Key]) -> Value:
     """The stable order by several keys, the first of which counts most."""
     order = sort(keys[-1])[1]
-    for rows, descending in reversed(keys[:-1]):
-        order = permute(order, sort(Key(permute(rows, order), descending))[1])
+    for key in reversed(keys[:-1]):
+        order = permute(order, sort(key._replace(rows=permute(key.rows, order)))[1])
     return order
 
 
-def _top_k(key: Key, k: int, in_order: bool) -> list[Value]:
-    shape = (key.rows.shape[0], k)
-    outputs = [Type(key.rows.dtype, shape), Type(I64, shape)]
-    return make_many("top_k", [key.rows], outputs, largest=key.descending, in_order=in_order)
+def _extremes(blocks: Value, kind: str) -> Value:
+    """Along the last of three axes, in the total order."""
+    if not blocks.dtype.is_float:
+        return ops.reduce(blocks, kind, [2])
+    return _mirror(ops.reduce(total_order_key(blocks), kind, [2])).bitcast(blocks.dtype)
 
 
-def first_k(key: Key, k: int) -> Value:
-    """The first `k` positions of the stable order."""
-    rows, descending = key
-    length = rows.shape[1]
-    if length < max(8 * k, 128) or not k or not rows.size:
-        return sort(key)[1][:, :k]
-    # The card breaks ties as it likes. So one selection only finds the bound, and a second, in
-    # which nothing ties, takes what beats the bound and then the first of what equals it.
-    winners = _top_k(key, k, in_order=False)[0]
-    bound = ops.reduce(winners, "minimum" if descending else "maximum", [1])[:, None]
-    beats = rows > bound if descending else rows < bound
-    position = ops.iota([length], 0, dtypes.index_type(2 * length))
-    early, late = (index_key(position + first, 2 * length) for first in (0, length))
-    never = math.inf if early.dtype is F32 else early.dtype.highest
-    turn = ops.select(beats, early, ops.select(rows.eq(bound), late, never))
-    chosen = _top_k(Key(turn), k, in_order=True)[1].astype(I32)
-    return permute(chosen, sort(Key(permute(rows, chosen), descending))[1])
+def top_k(rows: Value, k: int, largest: bool) -> Value:
+    """The first `k` positions of the stable total order.
+
+    They all lie in the `k` blocks with the best extremes, so only those blocks need sorting.
+    aclnnTopk would not do: it promises nothing about ties.
+    """
+    if rows.dtype.acl is None:
+        rows = rows.astype(F32)
+    (count, length), kind = rows.shape, "maximum" if largest else "minimum"
+    size = 1 << (length // k).bit_length() // 2  # About the root, which balances the two sorts.
+    if size < 4 or length <= 32 or rows.size <= _CHEAP_TO_SORT:
+        return sort(Key(rows, largest, total_order=True))[1][:, :k]
+    blocks, rest = divmod(length, size)
+    extremes = _extremes(rows[:, : length - rest].reshape(count, blocks, size), kind)
+    best = sort_indices(top_k(extremes, k, largest), blocks)[0]
+    inside = (best[..., None] * size + ops.iota([size], 0)).reshape(count, k * size)
+    candidates = ops.concatenate([inside, ops.iota([count, rest], 1) + (length - rest)], 1)
+    return permute(candidates, top_k(permute(rows, candidates), k, largest))

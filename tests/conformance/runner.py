@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import faulthandler
 import fnmatch
+import functools
 import json
 import multiprocessing
 import os
@@ -129,6 +130,7 @@ class Progress:
             print(f"{self._title}: {done}/{self._total} ({counts})", end=end, file=sys.stderr)
 
 
+@functools.cache
 def known_failures(suite_name):
     """From a pattern of test names to the cause, which is the comment above it in the list."""
     path = HERE / "known_failures" / f"{suite_name}.txt"
@@ -143,28 +145,34 @@ def known_failures(suite_name):
     return causes
 
 
+def cause_of(suite_name, name):
+    causes = known_failures(suite_name)
+    return next((causes[pattern] for pattern in causes if fnmatch.fnmatchcase(name, pattern)), None)
+
+
 def _headline(detail):
     """The exception that ends a traceback."""
     last = detail.rpartition('\n  File "')[2].splitlines()
     message = [
         line for line in last[len(last) > 1 :] if line.strip() and not line.startswith("    ")
     ]
-    return " ".join(" ".join(message[:4] or last).split())[:240]
+    text = " ".join(" ".join(message[:4] or last).split())
+    return text.removeprefix("jax.errors.").partition(" -----")[0][:240]
 
 
 def explain_failures(suite_name, passed, failures, verbose):
     """Prints the failures by cause, and returns how many have no known one."""
-    causes, explained, unexpected = known_failures(suite_name), collections.Counter(), 0
+    explained, unexpected = collections.Counter(), 0
     for name, outcome in failures.items():
-        if pattern := next((p for p in causes if fnmatch.fnmatchcase(name, p)), None):
-            explained[causes[pattern]] += 1
+        if cause := cause_of(suite_name, name):
+            explained[cause] += 1
         else:
             unexpected += 1
             detail = outcome.detail if verbose else _headline(outcome.detail)
             print(f"  {outcome.status.upper()} {name}: {detail}")
     for cause, count in explained.items():
         print(f"  known ({count}): {cause}")
-    for pattern in causes:
+    for pattern in known_failures(suite_name):
         if fnmatch.filter(passed, pattern) and not fnmatch.filter(failures, pattern):
             print(f"  listed as a failure, but passes: {pattern}")
     return unexpected

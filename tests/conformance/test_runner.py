@@ -1,0 +1,55 @@
+"""The runner for JAX's tests, on a small suite with one test of every fate."""
+
+import subprocess
+import sys
+
+import runner
+
+SUITE = """
+import os, time, unittest
+import jax
+from jax._src import test_util as jtu
+
+jax.config.parse_flags_with_absl()
+ON_NPU = jax.default_backend() == "npu"
+
+class Test(unittest.TestCase):
+    def test_crashes(self):
+        if ON_NPU and not os.path.exists(__file__ + ".mended"):
+            os.abort()
+
+    def test_fails_everywhere(self):
+        self.fail()
+
+    def test_hangs(self):
+        if ON_NPU and not os.path.exists(__file__ + ".mended"):
+            time.sleep(600)
+
+    def test_passes(self):
+        with open(__file__ + ".runs", "a") as runs:
+            runs.write(jax.default_backend())
+
+    @jtu.run_on_devices("cpu")
+    def test_skipped(self):
+        pass
+"""
+
+
+def test_counts_survives_and_resumes(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/small_test.py").write_text(SUITE)
+
+    def run(*options):
+        command = [sys.executable, runner.HERE / "jax_tests.py", tmp_path, "small", *options]
+        done = subprocess.run([*command, "--results", tmp_path], capture_output=True, text=True)
+        assert done.returncode == 1, done.stderr
+        return done.stdout
+
+    first = run("--timeout", "3")
+    assert "1 of 4 (25.00%) pass, out of 5 in all. 2 crash or hang." in first
+    assert "1 of the failures are skips, of which 1 pass" in first
+    assert "CRASHED Test.test_crashes" in first and "HUNG Test.test_hangs" in first
+
+    (tmp_path / "tests/small_test.py.mended").touch()
+    assert "3 of 4 (75.00%) pass" in run("--rerun", "failures")
+    assert (tmp_path / "tests/small_test.py.runs").read_text() == "npu"

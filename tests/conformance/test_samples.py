@@ -1,0 +1,38 @@
+"""A fixed sample of the long runs."""
+
+import collections
+import zlib
+
+import harness_cases
+import pytest
+import random_programs
+import runner
+
+HOST_GROUPS = {"eig", "eigh", "svd"}
+
+
+def _sample():
+    """One harness of each group, and more of a large group."""
+    groups = collections.defaultdict(list)
+    for name in sorted(harness_cases.HARNESSES, key=lambda name: zlib.crc32(name.encode())):
+        if not runner.cause_of("harnesses", name):
+            groups[harness_cases.HARNESSES[name].group_name].append(name)
+    return sorted(name for names in groups.values() for name in names[::100])
+
+
+@pytest.fixture(scope="module")
+def answers():
+    return {}
+
+
+@pytest.mark.parametrize("name", _sample())
+def test_harness(fusion, answers, name):
+    harness = harness_cases.HARNESSES[name]
+    if name not in answers:
+        answers[name] = harness_cases.run_on("cpu", harness)
+    host_ops = harness_cases.check(harness, answers[name])
+    assert not host_ops or harness.group_name in HOST_GROUPS
+
+
+def test_random_programs():
+    random_programs.search(examples=25, seed=0)

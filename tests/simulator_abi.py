@@ -66,16 +66,16 @@ class Acl(ctypes.CDLL):
         if status:
             raise Refused(status, (self.aclGetRecentErrMsg() or b"").decode())
 
-    def _handle(self, made):
-        self.check(0 if made else CONSTANTS["ACLNN_ERR_PARAM_INVALID"])
-        return made
+    def _made(self, handle):
+        self.check(0 if handle else CONSTANTS["ACLNN_ERR_PARAM_INVALID"])
+        return handle
 
     def tensor(self, t):
         integers = lambda values: _array(ctypes.c_int64, values)
         storage = t.storage or [math.prod(t.dims)]
         view = integers(t.dims), len(t.dims), t.dtype, integers(t.strides) if t.strides else None
         place = t.offset, t.format, integers(storage), len(storage), t.address
-        return self._handle(self.aclCreateTensor(*view, *place))
+        return self._made(self.aclCreateTensor(*view, *place))
 
     def _marshal(self, kind, value):
         if value is None:
@@ -83,7 +83,7 @@ class Acl(ctypes.CDLL):
         if isinstance(value, Tensor):
             return self.tensor(value)
         if isinstance(value, Scalar):
-            return self._handle(self.aclCreateScalar(value.data, value.dtype))
+            return self._made(self.aclCreateScalar(value.data, value.dtype))
         if kind == "Ints":
             return self.aclCreateIntArray(_array(ctypes.c_int64, value), len(value))
         if kind == "Bools":

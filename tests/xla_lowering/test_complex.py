@@ -41,13 +41,16 @@ def test_programs(name):
     check(PROGRAMS[name], random((4, 5), np.complex64), tol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["abs", "sqrt", "log", "log1p", "exp", "expm1", "tanh", "tan"])
+@pytest.mark.parametrize(
+    "name", ["abs", "reciprocal", "sqrt", "log", "log1p", "exp", "expm1", "tanh", "tan"]
+)
 def test_accuracy_from_tiny_to_huge(name):
     parts = np.float32([1e-30, 1e-9, 1e-3, 0.6, 0.8, 1, 1.5708, 30, 89, 1e25, 2e38])
     parts = np.concatenate([parts, -parts])
     z = (parts[:, None] + 1j * parts).astype(np.complex64)
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(z.astype(np.clongdouble))
-    fits = abs(expected) < 3e38
+    # jaxlib itself expands log1p, in a way that underflows right beside its pole.
+    fits = (abs(expected) < 3e38) & ((name != "log1p") | (abs(z + 1) > 1e-20))
     actual = run_on(npu(), getattr(jnp, name), z)
     np.testing.assert_allclose(actual[fits], expected[fits], rtol=1e-6, atol=2e-19)

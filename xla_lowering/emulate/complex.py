@@ -9,12 +9,8 @@ from xla_lowering.emulate.complex_math import FUNCTIONS
 from xla_lowering.emulate.emulation import Emulation
 from xla_lowering.errors import Unsupported
 from xla_lowering.ir import dtypes, ops
-from xla_lowering.ir.dtypes import DType
-from xla_lowering.ir.value import Type, Value, make
-
-
-def part_type(dtype: DType) -> DType:
-    return dtypes.F32 if dtype is dtypes.C64 else dtypes.F64
+from xla_lowering.ir.dtypes import DType, part_type
+from xla_lowering.ir.value import Type, Value
 
 
 class Complex(Emulation):
@@ -24,7 +20,7 @@ class Complex(Emulation):
         return dtype.is_complex
 
     def join(self, dtype: DType, *parts: Value) -> Value:
-        return make("complex", parts, dtype, parts[0].shape)
+        return ops.complex_(*parts)
 
     def parts_of_constant(self, x: Value) -> Sequence[Value]:
         array = ops.array_of(x)
@@ -47,10 +43,7 @@ class Complex(Emulation):
     def compute(self, out: Value, *operands: Value, **attrs: Any) -> Value | None:
         if out.op == "complex":
             return None
-        if out.op in ("add", "subtract", "negate") or (out.op, attrs.get("kind")) == (
-            "reduce",
-            "add",
-        ):
+        if out.op in ("add", "subtract", "negate") or attrs.get("kind") == "add":
             return self.part_by_part(out, *operands, **attrs)
         parts = [part for x in operands for part in self.split(x)]
         result: Value | Sequence[Value]

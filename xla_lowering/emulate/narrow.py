@@ -17,6 +17,8 @@ from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.dtypes import F32, F64, I8, I32, U8, DType
 from xla_lowering.ir.value import Type, Value, bundle, make, make_many
 
+_SCALE = dtypes.BY_NAME["f8E8M0FNU"]  # A power of two, with no sign and no zero.
+
 
 class Narrow(Emulation):
     part_count = 1
@@ -77,10 +79,20 @@ class Narrow(Emulation):
         if not self.covers(dtype):
             return x.astype(dtype)
         if dtype.is_float:
-            return self.join(dtype, _encode(x if x.dtype is F64 else x.astype(F32), dtype))
+            x = x if x.dtype is F64 else x.astype(F32)
+            return self.join(dtype, _exponent(x) if dtype is _SCALE else _encode(x, dtype))
         if x.dtype.is_float:
             x = ops.clamp(x.astype(I32), dtype.lowest, dtype.highest)
         return self.join(dtype, x.astype(U8) & (1 << dtype.bits) - 1)
+
+
+def _exponent(x: Value) -> Value:
+    """The bits of the nearest `_SCALE`. Ties go up, and so does all that lies above the least."""
+    info, least = np.finfo(x.dtype.numpy), 2.0**-127
+    bits = x.bitcast(dtypes.signed(x.dtype.bits))
+    code = ((bits + (1 << info.nmant - 1)) >> info.nmant) - (info.maxexp - 128)
+    code = ops.select(x <= least, 0, ops.maximum(code, 1))
+    return ops.select((x > 0) & (x < 1.5 / least), code, 0xFF).astype(U8)
 
 
 def _encode(x: Value, dtype: DType) -> Value:
@@ -95,12 +107,8 @@ def _encode(x: Value, dtype: DType) -> Value:
     size, dropped = abs(x), old.nmant - new.nmant
     least_normal = float(new.smallest_normal)
     bits = size.bitcast(integer)
-    odd = (bits >> dropped) & 1 if new.nmant else 1
-    bias = (new.minexp - old.minexp + 1 - (code_of(least_normal) >> new.nmant)) << old.nmant
-    code = (bits + odd + ((1 << dropped - 1) - 1 - bias)) >> dropped
-    if not new.nmant:  # A power of two: it has no sign and no zero.
-        code = ops.select(size <= least_normal, 0, code)
-        return ops.select((x > 0) & (code < 0xFF) & (code >= 0), code, 0xFF).astype(U8)
+    bias = (new.minexp - old.minexp) << old.nmant
+    code = (bits + ((bits >> dropped) & 1) + ((1 << dropped - 1) - 1 - bias)) >> dropped
     # Added to this, a subnormal is rounded to a count of the smallest ones.
     magic = ops.constant(float(new.smallest_subnormal) * 2.0**old.nmant, x.dtype)
     subnormal = (size + magic).bitcast(integer) - magic.bitcast(integer)

@@ -10,7 +10,7 @@ from xla_lowering.ir.sorting import total_order_key
 from xla_lowering.ir.value import ELEMENTWISE, Value, make
 
 
-@imports(*ELEMENTWISE)
+@imports(*ELEMENTWISE - {"power"})
 def same_op(op: Op, *operands: Value) -> Value:
     if op.name in ("abs", "complex", "real", "imag"):  # Their type may not be their operands'.
         return make(op.name, operands, *op.type)
@@ -64,16 +64,6 @@ def logistic(op: Op, x: Value) -> Value:
 @composites("chlo.erf")
 def erf(op: Op, x: Value) -> Value:
     return ops.apply("erf", x)
-
-
-@imports("bitcast_convert")
-def bitcast_convert(op: Op, x: Value) -> Value:
-    dtype, shape = op.type
-    if x.dtype.bits == dtype.bits:
-        return x.bitcast(dtype)
-    if min(x.dtype.bits, dtype.bits) < 8:
-        raise op.unsupported(f"from {x.dtype} to {dtype}")
-    return ops.reinterpret(x, dtype, shape)
 
 
 @imports("map")

@@ -100,6 +100,11 @@ def unsigned(bits: int) -> DType:
     return BY_NAME[f"ui{bits}"]
 
 
+def part_type(dtype: DType) -> DType:
+    """The type of each part of a complex number."""
+    return F32 if dtype is C64 else F64
+
+
 def index_type(extent: int) -> DType:
     """The narrowest type that the card takes for positions below `extent`."""
     return I32 if extent <= I32.highest else I64

@@ -111,6 +111,18 @@ def reinterpret(x: Value, dtype: DType, shape: Shape) -> Value:
     return make("reinterpret", [x], dtype, shape)
 
 
+def complex_(x: Value, y: Value) -> Value:
+    return make("complex", [x, y], dtypes.C64 if x.dtype is dtypes.F32 else dtypes.C128, x.shape)
+
+
+def real(z: Value) -> Value:
+    return make("real", [z], dtypes.part_type(z.dtype), z.shape)
+
+
+def imag(z: Value) -> Value:
+    return make("imag", [z], dtypes.part_type(z.dtype), z.shape)
+
+
 def sign_bit(x: Value) -> Value:
     return x.bitcast(dtypes.signed(x.dtype.bits)) < 0
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from jax._src import source_info_util, xla_bridge
 from jax._src.interpreters import mlir
 
+from jax_npu._src.jax_internals.arithmetic import register_arithmetic
 from jax_npu._src.jax_internals.linalg import register_linalg
 
 PLATFORM = "npu"
@@ -19,6 +20,7 @@ def register_plugin(library: str, priority: int, options: Callable[[], Mapping[s
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, priority=priority, library_path=library, options=options)
     mlir._platforms_with_donation.append(PLATFORM)
+    register_arithmetic(PLATFORM)
     register_linalg(PLATFORM)
     # A source line in a report or an error is the user's, never one of this package.
     source_info_util.register_exclusion(f"{Path(__file__).parents[2]}{os.sep}")

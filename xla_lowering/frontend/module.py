@@ -94,6 +94,15 @@ class Op:
     def text(self) -> str:
         return self._op.get_asm(use_local_scope=True, assume_verified=True)
 
+    @property
+    def operands(self) -> list[Value]:
+        return [self._values[operand] for operand in self._op.operands]
+
+    def producer(self, index: int) -> Op | None:
+        """The op that made an operand. A block's argument has none."""
+        owner = getattr(self._op.operands[index].owner, "operation", None)
+        return owner and Op(owner, self.importer, self._values, self.source)
+
     def __contains__(self, name: str) -> bool:
         return name in self._op.attributes
 

@@ -30,6 +30,7 @@ class Out:
     dtype: DType
     shape: Shape
     format: int = FORMAT_ND
+    axes: Shape | None = None  # The operator sees the result transposed by these.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Slot:
     is_output: bool
     index: int
     format: int
+    axes: Shape | None = None
 
 
 def scalar(value: Any, dtype: DType) -> Scalar:
@@ -77,7 +79,7 @@ def call_many(operator: str, *arguments: Any, **attrs: Any) -> list[Value]:
             return overwritten.setdefault(argument, slot(Out(x.dtype, x.shape, argument.format)))
         if isinstance(argument, Out):
             outputs.append(Type(argument.dtype, argument.shape))
-            return Slot(True, len(outputs) - 1, argument.format)
+            return Slot(True, len(outputs) - 1, argument.format, argument.axes)
         return argument
 
     slots = tuple(map(slot, arguments))

@@ -137,6 +137,8 @@ class Region:
         if argument.is_output:
             dtype, shape = node.attrs["outputs"][argument.index]
             buffer, layout = self.plan.outputs_of(node)[argument.index], Layout.dense(shape)
+            if argument.axes:
+                layout = Layout(*zip(*((shape[i], layout.strides[i]) for i in argument.axes)))
         else:
             x = node.operands[argument.index]
             dtype, buffer, layout = x.dtype, self.plan.buffer_of(x), x.layout

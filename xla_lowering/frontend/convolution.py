@@ -1,0 +1,70 @@
+"""convolution: its dimension numbers and types. `ir.convolution` has the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+
+from xla_lowering.frontend.matmul import precision_of, working_type
+from xla_lowering.frontend.module import Op
+from xla_lowering.frontend.registry import imports
+from xla_lowering.frontend.window import window_of
+from xla_lowering.ir import dtypes, ops, views
+from xla_lowering.ir.convolution import Convolution
+from xla_lowering.ir.dtypes import F32, DType
+from xla_lowering.ir.value import Value, make
+
+
+def _axes(layout: str, *leading: str) -> list[int]:
+    """Where a layout such as "b, 0, 1, f" has the axes named `leading`, then the spatial ones."""
+    names = [name.strip() for name in layout.split(",")]
+    return [names.index(name) for name in (*leading, *map(str, range(len(names) - 2)))]
+
+
+def _is_exact_in_float32(x: Value, kernel: Value) -> bool:
+    if any(each.dtype.kind not in "biu" for each in (x, kernel)):
+        return False
+    largest = [max(-each.dtype.lowest, each.dtype.highest) for each in (x, kernel)]
+    return math.prod([*largest, *kernel.shape[1:]]) <= 1 << 24
+
+
+def _convolve(how: Convolution, x: Value, kernel: Value, dtype: DType) -> Value:
+    if dtype.is_complex:
+        part = F32 if dtype is dtypes.C64 else dtypes.F64
+        a, b, c, d = (
+            make(name, [each.astype(dtype)], part, each.shape)
+            for each in (x, kernel)
+            for name in ("real", "imag")
+        )
+        real, imag = how(a, c) - how(b, d), how(a, d) + how(b, c)
+        return make("complex", [real, imag], dtype, real.shape)
+    if _is_exact_in_float32(x, kernel):  # The cube unit takes only floats.
+        exactly = dataclasses.replace(how, precision="HIGHEST")
+        return exactly(x.astype(F32), kernel.astype(F32)).astype(dtypes.I32).astype(dtype)
+    working = working_type(x.dtype, kernel.dtype, dtype)
+    working = dtype if working in dtypes.HALVES else working
+    return how(x.astype(working), kernel.astype(working)).astype(dtype)
+
+
+@imports("convolution")
+def convolution(op: Op, lhs: Value, rhs: Value) -> Value:
+    dtype, shape = op.type
+    if not lhs.size or not rhs.size or 0 in shape:
+        return ops.full(shape, 0, dtype)
+    layouts = re.findall(r"\[(.*?)\]", str(op["dimension_numbers"]))
+    lhs_axes, rhs_axes, out_axes = (
+        _axes(layout, *leading) for layout, leading in zip(layouts, ("bf", "oi", "bf"))
+    )
+    reversed_axes = [axis for axis, flag in enumerate(op.ints("window_reversal"), 2) if flag]
+    x, kernel = lhs.transpose(lhs_axes), views.reverse(rhs.transpose(rhs_axes), reversed_axes)
+    how = Convolution(
+        window_of(op, kernel.shape[2:], "lhs_dilation", "rhs_dilation"),
+        op["feature_group_count"].value,
+        op["batch_group_count"].value,
+        precision_of(op),
+        channels_last=out_axes[1] == len(shape) - 1,
+        sums_over_batch=lhs_axes[1] == rhs_axes[1] == 0,
+    )
+    result = _convolve(how, x, kernel, dtype)
+    return result.transpose([out_axes.index(axis) for axis in range(result.rank)])

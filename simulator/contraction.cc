@@ -103,8 +103,13 @@ void Pack(Block& block, int panel_width) {
     const int step = first + 7 < block.columns && at[first + 7] == at[first] + 14 ? 2 : 1;
     for (end = first + 1; end < block.columns && at[end] == at[end - 1] + step;) ++end;
     const int length = end - first;
-    const int width = step == 2 ? (length < 8 ? 1 : 8) : length >= 16 ? 16 : length >= 8 ? 8 : length >= 4 ? 4 : 1;
-    for (int i = first; i < end; i += width) moves[count++] = {std::min(i, end - width), width, step};
+    const int width = step == 2      ? (length < 8 ? 1 : 8)
+                      : length >= 16 ? 16
+                      : length >= 8  ? 8
+                      : length >= 4  ? 4
+                                     : 1;
+    for (int i = first; i < end; i += width)
+      moves[count++] = {std::min(i, end - width), width, step};
   }
   for (int64_t begin = 0; begin < block.depth; begin += 16) {
     const int64_t end = std::min(block.depth, begin + 16);

@@ -106,7 +106,8 @@ void Split(const Correlation& job, int64_t most, std::vector<Correlation>& piece
 
 // The loops of a correlation, in which a is the padded input, b the kernel and c the output.
 struct Nest {
-  Nest(const Correlation& job, const View& x, const View& kernel, int64_t group_step, const View& y) {
+  Nest(const Correlation& job, const View& x, const View& kernel, int64_t group_step,
+       const View& y) {
     const int64_t inputs = x.dims[1] / job.groups, outputs = y.dims[1] / job.groups;
     groups = {job.groups, inputs * x.strides[1], group_step, outputs * y.strides[1]};
     channels = {outputs, 0, kernel.strides[0], y.strides[1]};
@@ -114,7 +115,8 @@ struct Nest {
     for (int axis = 2; axis < 5; ++axis) {
       const Slide& slide = job.slides[axis - 2];
       pixels.push_back({y.dims[axis], slide.stride * x.strides[axis], 0, y.strides[axis]});
-      taps.push_back({kernel.dims[axis], slide.dilation * x.strides[axis], kernel.strides[axis], 0});
+      taps.push_back(
+          {kernel.dims[axis], slide.dilation * x.strides[axis], kernel.strides[axis], 0});
     }
     taps.push_back({inputs, x.strides[1], kernel.strides[1], 0});
     // The kernel is what comes from memory, so it is read in the order that it lies in.
@@ -146,8 +148,9 @@ Lanes ChooseLanes(const Correlation& job) {
   if (IsDepthwise(job) && (last || !long_rows)) return Lanes::kGroups;
   if (outputs <= 2 && long_rows) return Lanes::kOneRow;
   const int64_t pixels = job.y.size() / job.y.dims[1];
-  const bool channels = last ? outputs >= std::min(pixels, kFewestLanes)
-                             : pixels < kFewestLanes && outputs > pixels && job.kernel.strides[0] == 1;
+  const bool channels =
+      last ? outputs >= std::min(pixels, kFewestLanes)
+           : pixels < kFewestLanes && outputs > pixels && job.kernel.strides[0] == 1;
   return channels ? Lanes::kChannels : Lanes::kPixels;
 }
 
@@ -160,8 +163,12 @@ void CorrelatePiece(const Correlation& job, int64_t group_step, Lanes lanes, boo
   const View y = Serves(job.y, order, dense) ? job.y : output.emplace(job.y, order).view;
   Nest nest(job, x, job.kernel, group_step, y);
 
-  Contraction sum{.a = Floats(x), .b = Floats(job.kernel), .c = Floats(y), .rows = nest.pixels,
-                  .depth = nest.taps, .parallel = parallel};
+  Contraction sum{.a = Floats(x),
+                  .b = Floats(job.kernel),
+                  .c = Floats(y),
+                  .rows = nest.pixels,
+                  .depth = nest.taps,
+                  .parallel = parallel};
   if (lanes == Lanes::kGroups) {
     sum.columns = {nest.groups};
   } else if (lanes == Lanes::kOneRow) {
@@ -187,7 +194,8 @@ void CorrelateGroups(const Correlation& job, int64_t group_step) {
   std::vector<Correlation> pieces;
   Split(job, std::max(kPieceElements, job.kernel.size() / 4), pieces);
   if (std::ssize(pieces) >= 2 * ThreadCount()) {
-    return ParallelEach(pieces.size(), [&](int64_t i) { CorrelatePiece(pieces[i], group_step, lanes, false); });
+    return ParallelEach(pieces.size(),
+                        [&](int64_t i) { CorrelatePiece(pieces[i], group_step, lanes, false); });
   }
   for (const Correlation& piece : pieces) CorrelatePiece(piece, group_step, lanes, true);
 }
@@ -233,7 +241,8 @@ void AddKernelGradient(const Correlation& job, const View& total, bool accumulat
   const View x = Padded(job, order, depthwise, input);
   const View y = AsFloats(job.y, kChannelsLast, true, output);
   const Nest nest(job, x, total, total.dims[0] / job.groups * total.strides[0], y);
-  Contraction sum{Floats(x), Floats(y), Floats(total), {}, nest.taps, {nest.groups}, nest.pixels, accumulate, parallel};
+  Contraction sum{Floats(x),     Floats(y),   Floats(total), {},      nest.taps,
+                  {nest.groups}, nest.pixels, accumulate,    parallel};
   if (!depthwise) sum.batch = std::exchange(sum.columns, {nest.channels});
   Exchange(sum, &Loop::b, &Loop::c);
   depthwise ? ContractLanes(sum) : Contract(sum);

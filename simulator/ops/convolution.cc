@@ -48,11 +48,13 @@ class Geometry {
       const int64_t low = padding->values[uneven ? 2 * i : i];
       const int64_t high = padding->values[uneven ? 2 * i + 1 : i];
       const int64_t extra = unknown == Unknown::kOutput ? 0 : output_padding->values[i];
-      Require(step > 0 && gap > 0 && low >= 0 && high >= 0, "a stride, dilation or padding is too small");
+      Require(step > 0 && gap > 0 && low >= 0 && high >= 0,
+              "a stride, dilation or padding is too small");
       Require(extra >= 0 && extra < (transposed ? step : 1), "the output padding is out of range");
       const int64_t span = (size - 1) * gap + 1, room = x->dims[i + 2] + low + high - span;
-      Require(room >= 0 && y->dims[i + 2] == room / step + 1 && (!transposed || room % step == extra),
-              "a tensor has the wrong spatial extent");
+      Require(
+          room >= 0 && y->dims[i + 2] == room / step + 1 && (!transposed || room % step == extra),
+          "a tensor has the wrong spatial extent");
       Require(unknown == Unknown::kOutput || gap <= kMostField, "a dilation is above 255");
       slides_[3 - axes + i] = {step, gap, low};
 
@@ -60,13 +62,15 @@ class Geometry {
       Require(std::max(low, high) <= kMostField, "a padding is above 255");
       Require(unknown == Unknown::kOutput || size <= kMostField, "the kernel is larger than 255");
       Require(!transposed || span - 1 - low <= kMostField, "the backward padding is above 255");
-      Require(axes < 3 || (step <= 63 && gap <= kMostField && size <= 511 && (!transposed || low < span)),
+      Require(axes < 3 ||
+                  (step <= 63 && gap <= kMostField && size <= 511 && (!transposed || low < span)),
               "the window is beyond the limits of a convolution in three dimensions");
     }
   }
 
   Correlation Of(const View& x, const View& kernel, const View& y) const {
-    return {WithThreeSpatialAxes(x), WithThreeSpatialAxes(kernel), WithThreeSpatialAxes(y), slides_, groups_};
+    return {WithThreeSpatialAxes(x), WithThreeSpatialAxes(kernel), WithThreeSpatialAxes(y), slides_,
+            groups_};
   }
 
  private:
@@ -92,10 +96,11 @@ class Geometry {
 
 }  // namespace
 
-aclnnStatus aclnnConvolutionGetWorkspaceSize(In input, In weight, In bias, Ints stride, Ints padding,
-                                             Ints dilation, bool transposed, Ints output_padding,
-                                             int64_t groups, Out out, int8_t cube_math_type,
-                                             uint64_t* size, aclOpExecutor** executor) {
+aclnnStatus aclnnConvolutionGetWorkspaceSize(In input, In weight, In bias, Ints stride,
+                                             Ints padding, Ints dilation, bool transposed,
+                                             Ints output_padding, int64_t groups, Out out,
+                                             int8_t cube_math_type, uint64_t* size,
+                                             aclOpExecutor** executor) {
   return Prepare(__func__, {input, weight, Optional(bias), out}, size, executor, [&] {
     Require(bias == nullptr, "a bias is not modelled");
     const Geometry geometry(transposed ? Unknown::kInput : Unknown::kOutput,
@@ -112,11 +117,14 @@ aclnnStatus aclnnConvolutionGetWorkspaceSize(In input, In weight, In bias, Ints 
   });
 }
 
-aclnnStatus aclnnConvolutionBackwardGetWorkspaceSize(
-    In grad_output, In input, In weight, Ints, Ints stride, Ints padding, Ints dilation,
-    bool transposed, Ints output_padding, int groups, Bools mask, int8_t cube_math_type,
-    Out grad_input, Out grad_weight, Out grad_bias, uint64_t* size, aclOpExecutor** executor) {
-  const std::vector<Operand> operands{grad_output, input, weight, Optional(grad_input), grad_weight, Optional(grad_bias)};
+aclnnStatus aclnnConvolutionBackwardGetWorkspaceSize(In grad_output, In input, In weight, Ints,
+                                                     Ints stride, Ints padding, Ints dilation,
+                                                     bool transposed, Ints output_padding,
+                                                     int groups, Bools mask, int8_t cube_math_type,
+                                                     Out grad_input, Out grad_weight, Out grad_bias,
+                                                     uint64_t* size, aclOpExecutor** executor) {
+  const std::vector<Operand> operands{grad_output,          input,       weight,
+                                      Optional(grad_input), grad_weight, Optional(grad_bias)};
   return Prepare(__func__, operands, size, executor, [&] {
     Require(mask != nullptr, "the mask is null", ACLNN_ERR_PARAM_NULLPTR);
     Require(mask->values == std::vector{false, true, false} && !transposed,

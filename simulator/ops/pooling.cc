@@ -208,9 +208,11 @@ aclnnStatus aclnnMaxPool3dWithArgmaxGetWorkspaceSize(In self, Ints kernel, Ints 
   });
 }
 
-aclnnStatus aclnnMaxPool3dWithArgmaxBackwardGetWorkspaceSize(
-    In grad_output, In self, In indices, Ints kernel, Ints stride, Ints padding, Ints dilation,
-    bool ceil_mode, Out out, uint64_t* size, aclOpExecutor** executor) {
+aclnnStatus aclnnMaxPool3dWithArgmaxBackwardGetWorkspaceSize(In grad_output, In self, In indices,
+                                                             Ints kernel, Ints stride, Ints padding,
+                                                             Ints dilation, bool ceil_mode, Out out,
+                                                             uint64_t* size,
+                                                             aclOpExecutor** executor) {
   return Prepare(__func__, {grad_output, self, indices, out}, size, executor, [&] {
     const Windows windows(out, grad_output, kernel, stride, padding, ceil_mode);
     RequirePositions(windows, indices, grad_output, dilation);
@@ -219,7 +221,8 @@ aclnnStatus aclnnMaxPool3dWithArgmaxBackwardGetWorkspaceSize(
     return [windows](Views t) {
       const DenseInput input(windows.Arrange(t[0])), positions(windows.Arrange(t[2]));
       const DenseOutput output(windows.Arrange(t[3]));
-      const int64_t lanes = windows.channels, size = windows.in_plane(), count = windows.out_plane();
+      const int64_t lanes = windows.channels, size = windows.in_plane(),
+                    count = windows.out_plane();
       float* const x = output.as<float>();
       const float* const y = input.as<float>();
       windows.ForEachPlane(x, [=, at = positions.as<int32_t>()](int64_t plane) {

@@ -124,7 +124,8 @@ void SumColumns(const T* x, T* y, int64_t length, int64_t step, int64_t width) {
     std::fill_n(recent, width, 0);
     for (int64_t row = first; row < std::min(length, first + kBlock / 4); ++row) {
 #pragma GCC ivdep
-      for (int64_t j = 0; j < width; ++j) y[row * step + j] = base[j] + (recent[j] += x[row * step + j]);
+      for (int64_t j = 0; j < width; ++j)
+        y[row * step + j] = base[j] + (recent[j] += x[row * step + j]);
     }
     for (int64_t j = 0; j < width; ++j) base[j] += recent[j];
   }
@@ -220,13 +221,15 @@ aclnnStatus aclnnCumprodGetWorkspaceSize(In self, Scalar dim, aclDataType type, 
                                          uint64_t* size, aclOpExecutor** executor) {
   return Prepare(__func__, {self, out}, size, executor, [&] {
     Require(dim != nullptr, "the axis is null", ACLNN_ERR_PARAM_NULLPTR);
-    Require(dim->type == ACL_INT32 && type == out->type, "the axis or the output has the wrong type");
+    Require(dim->type == ACL_INT32 && type == out->type,
+            "the axis or the output has the wrong type");
     return [axis = RequireScan(self, dim->integer, out, kNumbers | kWideUnsigned)](Views t) {
       const DenseInput x(t[0]);
       const DenseOutput y(t[1]);
       WithWrapping(t[0].type, [&]<class T>(T) {
         // The unsigned factor keeps narrow integers from being promoted to int, which may not wrap.
-        Accumulate(Lines(t[0], axis), x.as<T>(), y.as<T>(), [](T a, T b) -> T { return 1u * a * b; });
+        Accumulate(Lines(t[0], axis), x.as<T>(), y.as<T>(),
+                   [](T a, T b) -> T { return 1u * a * b; });
       });
     };
   });

@@ -89,7 +89,9 @@ def test_types(fusion, x64, dtype, result, tol):
     check(fn, random(x_shape, dtype), random(kernel_shape, dtype, 1), tol=tol)
 
 
-@pytest.mark.parametrize(("dtype", "length", "taps"), [("int32", 9000, 1001), ("float32", 2_100_000, 3)])
+@pytest.mark.parametrize(
+    ("dtype", "length", "taps"), [("int32", 9000, 1001), ("float32", 2_100_000, 3)]
+)
 def test_long_signals(fusion, dtype, length, taps):
     x, kernel = small_integers(length).astype(dtype), small_integers(taps, 1).astype(dtype)
 
@@ -105,11 +107,16 @@ def test_no_operand_is_copied(unfused, name):
     x, kernel = random(x_shape), random(kernel_shape)
     assert jax_npu.explain(fn, x, kernel).launches == 1
     input_gradient = jax.linear_transpose(lambda x: fn(x, kernel), x)
-    assert jax_npu.explain(input_gradient, np.zeros(jax.eval_shape(fn, x, kernel).shape, np.float32)).launches == 1
+    assert (
+        jax_npu.explain(
+            input_gradient, np.zeros(jax.eval_shape(fn, x, kernel).shape, np.float32)
+        ).launches
+        == 1
+    )
 
 
 def test_high_precision_rounds_to_hf32(unfused):
     x, kernel = np.full((1, 1, 1), 1 + 2.0**-14, np.float32), np.ones((1, 1, 1), np.float32)
     for precision, expected in ((None, x.item()), ("highest", x.item()), ("high", 1)):
-        fn = lambda a, b, p=precision: lax.conv(a, b, (1,), "VALID", precision=p)  # noqa: E731
+        fn = lambda a, b, p=precision: lax.conv(a, b, (1,), "VALID", precision=p)
         assert run_on(npu(), fn, x, kernel).item() == expected

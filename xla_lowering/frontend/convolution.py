@@ -10,10 +10,10 @@ from xla_lowering.frontend.matmul import precision_of, working_type
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import imports
 from xla_lowering.frontend.window import window_of
-from xla_lowering.ir import dtypes, ops, views
+from xla_lowering.ir import dtypes, ops, parts, views
 from xla_lowering.ir.convolution import Convolution
 from xla_lowering.ir.dtypes import F32, DType
-from xla_lowering.ir.value import Value, make
+from xla_lowering.ir.value import Value
 
 
 def _axes(layout: str, *leading: str) -> list[int]:
@@ -31,14 +31,8 @@ def _is_exact_in_float32(x: Value, kernel: Value) -> bool:
 
 def _convolve(how: Convolution, x: Value, kernel: Value, dtype: DType) -> Value:
     if dtype.is_complex:
-        part = F32 if dtype is dtypes.C64 else dtypes.F64
-        a, b, c, d = (
-            make(name, [each.astype(dtype)], part, each.shape)
-            for each in (x, kernel)
-            for name in ("real", "imag")
-        )
-        real, imag = how(a, c) - how(b, d), how(a, d) + how(b, c)
-        return make("complex", [real, imag], dtype, real.shape)
+        a, b, c, d = parts.split(x.astype(dtype), kernel.astype(dtype))
+        return parts.join([how(a, c) - how(b, d), how(a, d) + how(b, c)], [dtype])[0]
     if _is_exact_in_float32(x, kernel):  # The cube unit takes only floats.
         exactly = dataclasses.replace(how, precision="HIGHEST")
         return exactly(x.astype(F32), kernel.astype(F32)).astype(dtypes.I32).astype(dtype)

@@ -12,7 +12,7 @@ from xla_lowering.frontend.bodies import map_body, monoid_of
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import imports
 from xla_lowering.frontend.scan import direction_of, scan, scan_as_tree
-from xla_lowering.ir import dtypes, ops, windows
+from xla_lowering.ir import dtypes, ops, parts, windows
 from xla_lowering.ir.value import Value, expands, make
 from xla_lowering.ir.windows import Slide, Window
 
@@ -53,10 +53,8 @@ def _absorb_pad(op: Op, x: Value, kind: str, window: Window) -> tuple[Value, Win
 
 def _reduce_by_monoid(x: Value, kind: str, window: Window) -> Value:
     if x.dtype.is_complex:
-        part = dtypes.F32 if x.dtype is dtypes.C64 else dtypes.F64
-        parts = [make(name, [x], part, x.shape) for name in ("real", "imag")]
-        sums = [_reduce_by_monoid(each, kind, window) for each in parts]
-        return make("complex", sums, x.dtype, sums[0].shape)
+        sums = [_reduce_by_monoid(part, kind, window) for part in parts.split(x)]
+        return parts.join(sums, [x.dtype])[0]
     if direction := direction_of(window, x.shape):
         return scan(x, kind, *direction)
     # Pooling visits every element of every window, which is too much where they overlap a lot.

@@ -37,7 +37,9 @@ def _swap(x: Value) -> Value:
 
 def _regroup(x: Value, groups: int) -> Value:
     """From [groups * a, b, ...] to [a, groups * b, ...]."""
-    return _swap(x.reshape(groups, -1, *x.shape[1:])).reshape(x.shape[0] // groups, -1, *x.shape[2:])
+    return _swap(x.reshape(groups, -1, *x.shape[1:])).reshape(
+        x.shape[0] // groups, -1, *x.shape[2:]
+    )
 
 
 def _fit_padding(x: Value, window: Window) -> tuple[Value, Window]:

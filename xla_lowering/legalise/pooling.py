@@ -135,6 +135,8 @@ def unpool(out: Value, x: Value, source: Value, *, kind: str, window: Window) ->
         return [ops.pad(gradient, 0, edges)]
 
     # The positions cannot be trusted among NaN, or the infinity that the operator pads with.
-    ordinary = ops.reduce(x > -math.inf if kind == "maximum" else x < math.inf, "and", range(x.rank))
+    ordinary = ops.reduce(
+        x > -math.inf if kind == "maximum" else x < math.inf, "and", range(x.rank)
+    )
     branches = [lambda: [unpool_by_comparing(x, source, kind, window)], by_positions]
     return control.case(ordinary.astype(I32), branches)[0]

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
+from pathlib import Path
 
-import jax
-
-from jax_npu._src import driver
-from jax_npu._src.jax_internals import PLATFORM
-from jax_npu._src.toolchain import toolchain
+from jax_npu._src.info import info
 
 
-def _info() -> None:
-    devices, chain = jax.devices(PLATFORM), toolchain()
-    lines = {
-        "jax-npu": chain.version,
-        "jax": jax.__version__,
-        "driver": "simulator (no hardware is used)" if driver.is_simulated() else chain.driver,
-        "libraries": ", ".join(driver.load().libraries),
-        "fusion": "on" if chain.fusion else "off",
-        "default backend": jax.default_backend(),
-    } | {f"npu:{device.id}": device.device_kind for device in devices}
-    for name, value in lines.items():
-        print(f"{name:<16} {value}")
+def _info(_: argparse.Namespace) -> None:
+    print(info())
+
+
+def _check(options: argparse.Namespace) -> None:
+    from jax_npu._src.check.command import check
+
+    sys.exit(0 if check(options.report, options.only) else 1)
 
 
 def _main() -> None:
@@ -32,10 +26,23 @@ def _main() -> None:
     commands.add_parser("info", help="show the driver, devices and settings").set_defaults(
         run=_info
     )
+    check = commands.add_parser("check", help="compare the device with XLA:CPU, and write a report")
+    check.add_argument(
+        "--report",
+        type=Path,
+        default="jax-npu-check.txt",
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+    check.add_argument("--only", default="", metavar="REGEX", help="the names of the cases to run")
+    check.set_defaults(run=_check)
+    options = parser.parse_args()
     try:
-        parser.parse_args().run()
-    except RuntimeError as error:
+        options.run(options)
+    except (RuntimeError, OSError, re.error) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -74,3 +74,8 @@ def load() -> Driver:
         return _load_cann()
     _start_simulator()
     return Driver("sim", (str(SIMULATOR),), frozenset())
+
+
+def declared_operators() -> frozenset[str]:
+    """Every operator that the plugin can call: those that an empty installation would lack."""
+    return frozenset(name for name in _plugin.missing_from([]) if name.startswith("aclnn"))

@@ -124,7 +124,7 @@ aclnnStatus aclnnOneHotGetWorkspaceSize(In self, int depth, In on, In off, int64
     RequireSameType(on, out);
     RequireSameType(off, out);
     Require(on->size() == 1 && off->size() == 1, "the on and off values must be single elements");
-    Require(depth >= 0 && dim >= -1, "the depth or the axis is out of range");
+    Require(depth >= (self->size() == 0) && dim >= -1, "the depth or the axis is out of range");
     const int axis = Axis(dim, self->rank + 1);
     Shape shape = self->shape();
     shape.insert(shape.begin() + axis, depth);

@@ -61,6 +61,7 @@ aclnnStatus aclnnCatGetWorkspaceSize(Ins list, int64_t dim, Out out, uint64_t* s
     int64_t total = 0;
     for (In part : list->tensors) {
       RequireSameType(part, out);
+      Require(part->format == out->format, "the formats differ");
       RequireShape(part, out->Slice(axis, 0, part->dims[axis]).shape());
       total += part->dims[axis];
     }

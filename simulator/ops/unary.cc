@@ -8,6 +8,12 @@
 namespace sim {
 namespace {
 
+// Two kernels are documented to time out on many elements with short last axes.
+bool TimesOut(std::string_view call, const View& x) {
+  return (call == "aclnnLogGetWorkspaceSize" || call == "aclnnTanGetWorkspaceSize") && x.rank > 2 &&
+         x.size() > 1'000'000 && x.size(x.rank - 2, x.rank) < 16;
+}
+
 // `function` returns its argument's type, or bool.
 template <Types Allowed, class Function>
 aclnnStatus Unary(const char* call, In self, Out out, uint64_t* size, aclOpExecutor** executor,
@@ -23,6 +29,7 @@ aclnnStatus Unary(const char* call, In self, Out out, uint64_t* size, aclOpExecu
         Map<std::conditional_t<kTests, uint8_t, T>, T>(function, t[1], t.first(1));
       };
     });
+    if (TimesOut(call, *self)) return [](Views) { Fault("the kernel timed out"); };
     return kernel;
   };
   return Prepare(call, {self, out}, size, executor, check, {.in_place = true});
@@ -38,6 +45,12 @@ template <class T>
 T Magnitude(T x) {
   if constexpr (std::is_floating_point_v<T>) return std::fabs(x);
   return x > 0 ? x : std::is_signed_v<T> ? Negate(x) : x;
+}
+
+// The vendor promises accuracy in float32 only up to `limit`.
+template <class T>
+T Angle(T x, float limit) {
+  return sizeof(T) == 4 && std::fabs(x) > limit ? x * 0 : x;
 }
 
 }  // namespace
@@ -58,9 +71,9 @@ UNARY(aclnnLog, kReals, sizeof(T) == 4 ? math::Log(x) : std::log(x))
 UNARY(aclnnLog1p, kReals, std::log1p(x))
 UNARY(aclnnSqrt, kReals, std::sqrt(x))
 UNARY(aclnnRsqrt, kReals, 1 / std::sqrt(x))
-UNARY(aclnnSin, kReals, std::sin(x))
-UNARY(aclnnCos, kReals, std::cos(x))
-UNARY(aclnnTan, kReals, std::tan(x))
+UNARY(aclnnSin, kReals, std::sin(Angle(x, 1e7)))
+UNARY(aclnnCos, kReals, std::cos(Angle(x, 1e7)))
+UNARY(aclnnTan, kReals, std::tan(Angle(x, 65504)))
 UNARY(aclnnTanh, kFloats, math::Tanh(x))
 UNARY(aclnnSigmoid, kFloats, math::Sigmoid(x))
 UNARY(aclnnErf, kReals - Types{ACL_BF16}, std::erf(x))

@@ -14,6 +14,7 @@ from xla_lowering.legalise.library import (
     WIDE_UNSIGNED,
     as_signed,
     call_elementwise,
+    dense,
     legalises,
     scalar,
 )
@@ -32,9 +33,9 @@ OPERATORS: dict[str, dict[str, tuple[dtypes.DType, ...]]] = {
     "log_plus_one": {"aclnnLog1p": REALS},
     "sqrt": {"aclnnSqrt": REALS},
     "rsqrt": {"aclnnRsqrt": REALS},
-    "sine": {"aclnnSin": REALS},
-    "cosine": {"aclnnCos": REALS},
-    "tan": {"aclnnTan": REALS},
+    "sine": {"aclnnSin": (dtypes.F16, F64)},
+    "cosine": {"aclnnCos": (dtypes.F16, F64)},
+    "tan": {"aclnnTan": (dtypes.F16, F64)},
     "tanh": {"aclnnTanh": FLOATS},
     "erf": {"aclnnErf": (dtypes.F16, F32, F64)},
     "is_finite": {"aclnnIsFinite": REALS},
@@ -68,6 +69,8 @@ def operator_for(node: Value) -> str | None:
 def by_table(out: Value, *operands: Value) -> Value | None:
     if (operator := operator_for(out)) is None:
         return None
+    if operator in ("aclnnLog", "aclnnTan"):  # They can time out when the last axes are short.
+        operands = tuple(map(dense, operands))
     alpha = [scalar(1, out.dtype)] if out.op in ("add", "subtract") else []
     return call_elementwise(operator, out.dtype, *operands[:: -1 if out.op == "le" else 1], *alpha)
 

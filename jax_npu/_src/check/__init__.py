@@ -1,0 +1,1 @@
+"""`python -m jax_npu check`: the device that is there, against XLA:CPU."""

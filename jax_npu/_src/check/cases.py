@@ -1,0 +1,202 @@
+"""Programs that, between them, call every operator that the plugin declares."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_npu._src.check.case import Case
+
+FLOATS = ("float32", "float16", "bfloat16")
+REALS = (*FLOATS, "float64")
+SIGNED = ("int32", "int8", "int16", "int64")
+INTEGERS = (*SIGNED, "uint8", "uint16", "uint32", "uint64")
+NUMBERS = (*REALS, *INTEGERS)
+BITS = (*INTEGERS, "bool")
+ALL = (*NUMBERS, "bool", "complex64")
+WIDE = ("float32", "float64")
+
+# No axis is a multiple of a card's 32-byte block, and there is work for several of its cores.
+MATRIX, ROW, CUBE = (67, 131), (131,), (5, 19, 37)
+IMAGES = (2, 6, 13, 11)
+
+Function = Callable[..., Any]
+
+
+def _on(
+    dtypes: Sequence[str], title: str, function: Function, *shapes: tuple[int, ...], **options: Any
+) -> list[Case]:
+    return [Case(title, function, dtype, shapes, **options) for dtype in dtypes]
+
+
+def _elementwise() -> Iterator[list[Case]]:
+    unary = {
+        REALS: "ceil floor exp expm1 log log1p sqrt rsqrt sin cos tan tanh logistic erf is_finite",
+        (*REALS, *SIGNED): "abs neg",
+        BITS: "bitwise_not",
+    }
+    binary = {
+        NUMBERS: "add sub mul div rem max min eq ne lt le",
+        REALS: "pow atan2",
+        BITS: "bitwise_and bitwise_or bitwise_xor",
+        INTEGERS: "shift_left shift_right_logical shift_right_arithmetic",
+    }
+    for table, shapes in ((unary, [MATRIX]), (binary, [MATRIX, MATRIX])):
+        for dtypes, names in table.items():
+            for name in names.split():
+                yield _on(dtypes, name, getattr(lax, name), *shapes, edges=True)
+    yield _on(REALS, "round", lambda x: jnp.round(x * 4), MATRIX, edges=True)
+    yield _on(REALS, "nan_to_num", jnp.nan_to_num, MATRIX, edges=True)
+    yield _on(
+        ALL, "select", lambda a, b: jnp.where(jnp.tri(*MATRIX, dtype=bool), a, b), MATRIX, ROW
+    )
+    yield _on((*NUMBERS, "bool"), "convert", _conversions, MATRIX, edges=True)
+    yield _on(("complex64",), "complex", lambda a, b: abs(jnp.exp(a * b / 8) / b), MATRIX, ROW)
+
+
+def _conversions(x: jax.Array) -> list[jax.Array]:
+    return [x.astype(dtype) for dtype in (*NUMBERS, "bool")]
+
+
+def _indices(count: int, limit: int) -> jax.Array:
+    return jnp.arange(count, dtype="int32") * 7 % limit
+
+
+def _movement() -> Iterator[list[Case]]:
+    yield _on(ALL, "transpose", lambda x: x.transpose(2, 0, 1)[3::2], CUBE)
+    yield _on(ALL, "broadcast", lambda x: jnp.broadcast_to(x[:, None], (131, 9)), ROW)
+    yield _on(ALL, "reverse", lambda x: x[::-1, :, ::-1], CUBE)
+    yield _on(ALL, "concatenate", lambda a, b: jnp.vstack([a, b]), MATRIX, ROW)
+    yield _on(ALL, "gather", lambda x: x[_indices(40, 67)], MATRIX)
+    yield _on(ALL, "scatter", lambda x, y: x.at[:, _indices(9, 131)].set(y), MATRIX, (67, 9))
+    yield _on(
+        ("float32", "int32"),
+        "scatter-add",
+        lambda x, y: x.at[_indices(99, 67)].add(y),
+        MATRIX,
+        (99, 131),
+    )
+    yield _on(("int32", "int64"), "iota", lambda x: x + jnp.arange(131, dtype=x.dtype), ROW)
+    yield _on(
+        ("int32", "int64"),
+        "one_hot",
+        lambda x: jax.nn.one_hot(x % 12 - 1, 10, dtype="float32"),
+        ROW,
+    )
+
+
+def _reductions() -> Iterator[list[Case]]:
+    for name in ("max", "min", "argmax", "argmin"):
+        function = functools.partial(getattr(jnp, name), axis=1)
+        yield _on((*NUMBERS, "bool"), f"{name} of rows", function, MATRIX)
+        # On larger arrays XLA:CPU itself loses NaN.
+        yield _on(REALS, f"{name} of edge values", function, (41, 3), edges=True)
+    yield _on(NUMBERS, "sum", lambda x: x.sum((0, 2)), CUBE)
+    yield _on(NUMBERS, "product", lambda x: x.prod(0), CUBE)
+    yield _on(
+        (*WIDE, *SIGNED),
+        "cumsum",
+        lambda x: (lax.cumsum(x, 1), lax.cumsum(x, 0, reverse=True)),
+        MATRIX,
+    )
+    yield _on((*WIDE, *SIGNED), "cumprod", lambda x: lax.cumprod(x, 1), CUBE)
+    yield _on(
+        NUMBERS,
+        "cummax and cummin",
+        lambda x: (lax.cummax(x, 1), lax.cummin(x, 0)),
+        MATRIX,
+        edges=True,
+    )
+    yield _on(NUMBERS, "sort", lambda x: (jnp.sort(x), jnp.argsort(x)), MATRIX, edges=True)
+    yield _on((*FLOATS, "int32"), "top_k", lambda x: lax.top_k(x, 5), (7, 1031))
+
+
+def _with_gradients(function: Function) -> Function:
+    def both(*inputs: jax.Array) -> Any:
+        result, pull_back = jax.vjp(function, *inputs)
+        # Any cotangent will do that varies from element to element and is exact in every type.
+        cotangent = (_indices(result.size, 5) - 2).reshape(result.shape).astype(result.dtype) / 4
+        return result, pull_back(cotangent)
+
+    return both
+
+
+def _pool(initial: float, combine: Function) -> Function:
+    return lambda x: lax.reduce_window(x, initial, combine, (1, 1, 3, 3), (1, 1, 2, 2), "VALID")
+
+
+def _layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5) * scale + bias
+
+
+def _rms_norm(x: jax.Array, scale: jax.Array) -> jax.Array:
+    return x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-6) * scale
+
+
+def _networks() -> Iterator[list[Case]]:
+    layers: list[tuple[str, Function, list[tuple[int, ...]]]] = [
+        ("matmul", jnp.matmul, [MATRIX, (131, 45)]),
+        ("batched matmul", jnp.matmul, [CUBE, (5, 37, 21)]),
+        ("matmul with bias", lambda x, w, b: x @ w + b, [(45, 67), MATRIX, ROW]),
+        ("convolution", lambda x, w: lax.conv(x, w, (2, 1), "SAME"), [IMAGES, (4, 6, 3, 3)]),
+        ("max pool", _pool(-jnp.inf, lax.max), [IMAGES]),
+        ("sum pool", _pool(0.0, lax.add), [IMAGES]),
+        ("embedding", lambda table: table[_indices(99, 67)], [MATRIX]),
+        ("softmax", jax.nn.softmax, [MATRIX]),
+        ("log_softmax", jax.nn.log_softmax, [MATRIX]),
+        ("layer norm", _layer_norm, [MATRIX, ROW, ROW]),
+        ("RMS norm", _rms_norm, [MATRIX, ROW]),
+        ("gelu", jax.nn.gelu, [MATRIX]),
+        ("exact gelu", functools.partial(jax.nn.gelu, approximate=False), [MATRIX]),
+        ("silu", jax.nn.silu, [MATRIX]),
+    ]
+    for title, function, shapes in layers:
+        # XLA:CPU rounds each step of these to the type, and the card's operators only the last.
+        yield _on(FLOATS, title, function, *shapes, slack=4)
+        yield _on(FLOATS[:1], f"{title}, with gradients", _with_gradients(function), *shapes)
+    fast = functools.partial(jnp.matmul, precision="default")
+    yield _on(FLOATS[:1], "matmul in HF32", fast, MATRIX, (131, 45), slack=400)
+
+
+def _positive_definite(x: jax.Array) -> jax.Array:
+    return x @ x.mT / x.shape[-1] + jnp.eye(x.shape[-2], dtype=x.dtype)
+
+
+def _linear_algebra() -> Iterator[list[Case]]:
+    # The factors are not unique, so each decomposition is multiplied out again.
+    def svd(x: jax.Array) -> Any:
+        u, s, vt = jnp.linalg.svd(x, full_matrices=False)
+        return s, u * s[..., None, :] @ vt
+
+    solve = functools.partial(jax.scipy.linalg.solve_triangular, lower=True)
+    yield _on(WIDE, "cholesky", lambda x: jnp.linalg.cholesky(_positive_definite(x)), CUBE)
+    yield _on(WIDE, "triangular solve", lambda x: solve(_positive_definite(x), x), CUBE)
+    yield _on(WIDE, "solve", lambda x: jnp.linalg.solve(_positive_definite(x), x), CUBE)
+    yield _on(WIDE, "qr", lambda x: jnp.matmul(*jnp.linalg.qr(x.mT)), CUBE)
+    yield _on(WIDE, "svd", svd, CUBE)
+
+
+def _programs() -> Iterator[list[Case]]:
+    def halve(x: jax.Array) -> jax.Array:
+        return lax.while_loop(lambda x: abs(x).max() > 0.1, lambda x: x / 2, x)
+
+    def recur(x: jax.Array) -> Any:
+        return lax.scan(lambda h, row: (jnp.tanh(h + row), h), x[0], x)
+
+    yield _on(FLOATS[:1], "while", halve, MATRIX)
+    yield _on(FLOATS[:1], "scan", recur, MATRIX)
+    yield _on(FLOATS[:1], "cond", lambda x: lax.cond(x[0] > 0, jnp.exp, jnp.tanh, x), ROW)
+    yield _on(
+        ("uint32",), "random bits", lambda x: jax.random.bits(jax.random.key(x[0]), MATRIX), ROW
+    )
+
+
+def all_cases() -> list[Case]:
+    families = _elementwise, _movement, _reductions, _networks, _linear_algebra, _programs
+    return [case for family in families for cases in family() for case in cases]

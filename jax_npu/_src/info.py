@@ -1,0 +1,23 @@
+"""`python -m jax_npu info`."""
+
+from __future__ import annotations
+
+import jax
+
+from jax_npu._src import driver
+from jax_npu._src.jax_internals import PLATFORM
+from jax_npu._src.toolchain import toolchain
+
+
+def info() -> str:
+    devices, chain = jax.devices(PLATFORM), toolchain()
+    lines = {
+        "jax-npu": chain.version,
+        "jax": jax.__version__,
+        "driver": "simulator (no hardware is used)" if driver.is_simulated() else chain.driver,
+        "libraries": ", ".join(driver.load().libraries),
+        "missing": ", ".join(sorted(driver.load().missing)),
+        "fusion": "on" if chain.fusion else "off",
+        "default backend": jax.default_backend(),
+    } | {f"npu:{device.id}": device.device_kind for device in devices}
+    return "\n".join(f"{name:<16} {value}" for name, value in lines.items() if value)

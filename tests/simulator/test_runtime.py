@@ -1,0 +1,157 @@
+"""The rules of CANN's runtime, with the vendor's status codes."""
+
+import concurrent.futures
+import ctypes
+import dataclasses
+
+import numpy as np
+import pytest
+from simulator_abi import Refused
+
+TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
+ONES = np.ones(16, np.float32)
+
+
+def refused(status, message=""):
+    return pytest.raises(Refused, match=f"^{status}: .*{message}")
+
+
+def test_initialisation(fresh_acl):
+    acl = fresh_acl
+    statuses = acl.aclrtSetDevice(0), acl.aclInit(None), acl.aclInit(None), acl.aclrtSetDevice(1)
+    assert statuses == (100001, 0, 100002, 107001)
+
+
+@pytest.mark.parametrize(
+    ("visible", "count"),
+    [
+        ("1", 1),
+        ("0,2,3", 3),
+        ("1, 2,3", 1),
+        ("1,3,8,2", 2),
+        ("2,1", 0),
+        ("1,1", 0),
+        ("", 0),
+        ("x", 0),
+    ],
+)
+def test_visible_devices(fresh_acl, monkeypatch, visible, count):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", visible)
+    fresh_acl.npusimConfigure(b"devices", b"4")
+    found = ctypes.c_uint32()
+    status = fresh_acl.aclrtGetDeviceCount(ctypes.byref(found))
+    assert (status, found.value) == (0 if count else 207004, count)
+
+
+def test_a_context_belongs_to_a_thread(card):
+    with concurrent.futures.ThreadPoolExecutor(1) as thread, refused(107002):
+        thread.submit(card.malloc, 64).result()
+
+
+def test_a_stream_belongs_to_a_context(card):
+    card.acl.aclrtSetDevice(1)
+    with refused(107003):
+        card.wait()
+
+
+def test_memory_belongs_to_a_card(card):
+    card.acl.aclrtSetDevice(1)
+    foreign = card.put(ONES)
+    card.acl.aclrtSetDevice(0)
+    with refused(507015, "not in this card's memory"):
+        card.call("aclnnNeg", foreign, ONES)
+
+
+@pytest.mark.parametrize(("nbytes", "status"), [(0, 100000), (1 << 28, 207001)])
+def test_bad_allocations(card, nbytes, status):
+    with refused(status):
+        card.malloc(nbytes)
+
+
+def test_fresh_memory_is_not_zero(card):
+    fresh = dataclasses.replace(card.put(ONES), address=card.malloc(64))
+    assert np.isnan(card.peek(fresh, np.float32)).all()
+
+
+def test_a_block_is_freed_once(card):
+    address = card.malloc(64)
+    assert [card.acl.aclrtFree(address) for _ in range(2)] == [0, 107000]
+
+
+@pytest.mark.parametrize(
+    ("shift", "nbytes", "kind", "status"),
+    [(0, 256, ON_DEVICE, 0), (32, 64, ON_DEVICE, 107008), (64, 256, ON_DEVICE, 107000),
+     (0, 64, TO_HOST, 107000), (0, 64, TO_DEVICE, 107000), (0, 0, ON_DEVICE, 107000)],
+)  # fmt: skip
+def test_copies(card, shift, nbytes, kind, status):
+    to, source = card.malloc(256) + shift, card.malloc(256)
+    assert card.acl.aclrtMemcpyAsync(to, nbytes, source, nbytes, kind, card.stream) == status
+
+
+def test_work_is_asynchronous_and_a_plain_copy_does_not_wait(slow_card):
+    card = slow_card
+    x, out, event = card.put(ONES), card.put(ONES), card.new("aclrtCreateEventExWithFlag", 2)
+    card.queue("aclnnNeg", x, out)
+    card.acl.aclrtRecordEvent(event, card.stream)
+    complete = ctypes.c_int(-1)
+    card.acl.aclrtQueryEventStatus(event, ctypes.byref(complete))
+    assert (complete.value, card.peek(out, np.float32)[0]) == (0, 1)
+    assert card.acl.aclrtSynchronizeEvent(event) == 0
+    assert card.peek(out, np.float32)[0] == -1
+
+
+def test_a_copy_to_pinned_memory_does_not_wait(slow_card):
+    card = slow_card
+    x, pinned = card.put(ONES), card.new("aclrtMallocHost", 64)
+    assert card.acl.aclrtMemcpyAsync(pinned, 64, x.address, 64, TO_HOST, card.stream) == 0
+    assert ctypes.c_float.from_address(pinned).value != 1
+    card.wait()
+    assert ctypes.c_float.from_address(pinned).value == 1
+
+
+def test_saturation_applies_to_later_streams_only(card):
+    arguments = np.float16([1, 0, -1]), np.float16([0, 0, 0]), np.float16([7, 7, 7])
+    card.acl.aclrtSetDeviceSatMode(0)
+    later = card.new("aclrtCreateStream")
+    np.testing.assert_array_equal(card.call("aclnnDiv", *arguments), [[np.inf, np.nan, -np.inf]])
+    card.acl.aclrtSetDeviceSatMode(1)
+    card.stream = later
+    np.testing.assert_array_equal(card.call("aclnnDiv", *arguments), [[65504, 0, -65504]])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: {"address": x.address + 4, "dims": [8]}, "not 32-byte aligned"),
+        (lambda x: {"address": x.address + 64, "dims": [8]}, "not in this card's memory"),
+        (lambda x: {"offset": 4, "dims": [8], "storage": [16]}, "overlaps"),
+    ],
+)
+def test_a_misplaced_output_faults_when_the_kernel_runs(card, change, message):
+    x = card.put(ONES)
+    card.queue("aclnnNeg", dataclasses.replace(x, dims=[8]), dataclasses.replace(x, **change(x)))
+    with refused(507015, message):
+        card.wait()
+
+
+def test_the_workspace_is_checked(card):
+    strided = dataclasses.replace(card.put(ONES), dims=[8], strides=[2], storage=[16])
+    size, executor = card.acl.prepare("aclnnNeg", strided, card.put(ONES[:8]))
+    with refused(161002, "workspace"):
+        card.launch("aclnnNeg", size - 1, executor)
+
+
+@pytest.mark.parametrize(("size", "status"), [(400_000, 561000), (400_001, 0)])
+def test_a_small_copy_cannot_be_repeated(card, size, status):
+    to, source = (card.put(np.zeros(size, np.uint8)) for _ in range(2))
+    _, executor = card.acl.prepare("aclnnInplaceCopy", to, source)
+    assert card.acl.aclSetAclOpExecutorRepeatable(executor) == status
+
+
+@pytest.mark.parametrize("image", [b"", b"\x7fELF" + bytes(60), bytes(4096)])
+def test_a_bad_kernel_binary(card, image):
+    binary = ctypes.c_void_p()
+    with refused(107000, "bad kernel binary"):
+        card.acl.check(
+            card.acl.aclrtBinaryLoadFromData(image, len(image), None, ctypes.byref(binary))
+        )

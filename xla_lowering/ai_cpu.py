@@ -43,7 +43,7 @@ _OPERATORS_BY_TYPES: list[tuple[_Types, str]] = [
     ((*FLOATS, I32, I64), "Abs Arange InplaceIndexCopy ReduceSum"),
     ((*FLOATS, I8, I32, I64), "Maximum Minimum Neg"),
     ((*FLOATS, I8, I32, U8), "Cummin FloorDivide FmodTensor PowTensorTensor"),
-    (_COMMON, "Amax Amin GeTensor GtTensor ProdDim SWhere"),
+    (_COMMON, "Amax Amin GeTensor ProdDim SWhere"),
     ((*_COMMON, BOOL), "Add EqTensor LtTensor Mul NeTensor Sub"),
     ((*_COMMON, BOOL, I16, U16, U32, U64), "IndexSelect InplaceCopy"),
     ((F16, F32, I16, I32, I64), "Flip"),

@@ -105,7 +105,6 @@ BINARY(aclnnRightShift, kIntegers | kWideUnsigned, RightShift(a, b))
 BINARY(aclnnEqTensor, kBool | kNumbers, a == b)
 BINARY(aclnnNeTensor, kBool | kNumbers, a != b)
 BINARY(aclnnLtTensor, kOrdered, a < b)
-BINARY(aclnnGtTensor, kOrdered, a > b)
 BINARY(aclnnGeTensor, kOrdered, a >= b)
 
 aclnnStatus aclnnAddGetWorkspaceSize(In self, In other, Scalar alpha, Out out, uint64_t* size,

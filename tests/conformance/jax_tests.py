@@ -74,12 +74,10 @@ def _run_suite(name, path, options):
         journal=on_npu.journal.with_stem(f"{name}-unskipped"),
     )
 
-    again = runner.rerun_policy(options)
-    outcomes = runner.run(on_npu, options.k.search, options.timeout, again)
+    wanted, again = runner.selection(options), runner.rerun_policy(options)
+    outcomes = runner.run(on_npu, wanted, options.timeout, again)
     passed = {test for test, outcome in outcomes.items() if outcome.status == "passed"}
-    baseline = runner.run(
-        on_cpu, lambda t: options.k.search(t) and t not in passed, options.timeout
-    )
+    baseline = runner.run(on_cpu, lambda t: wanted(t) and t not in passed, options.timeout)
     failures = {
         test: outcomes.get(test, Outcome("skipped", "the suite makes this test only on the CPU"))
         for test, outcome in baseline.items()

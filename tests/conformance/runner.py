@@ -16,6 +16,7 @@ import re
 import sys
 import time
 import traceback
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -187,6 +188,7 @@ def argument_parser(description):
     add = parser.add_argument
     add("--fusion", choices=["on", "off"], default="on")
     add("-k", type=re.compile, default="", metavar="REGEX", help="only tests with such a name")
+    add("--every", type=int, default=1, metavar="N", help="only a fixed one in N of the tests")
     add(
         "--rerun",
         choices=["none", "failures", "all"],
@@ -202,6 +204,11 @@ def argument_parser(description):
     )
     add("-v", "--verbose", action="store_true", help="show the traceback of each failure")
     return parser
+
+
+def selection(options):
+    """Whether a test's name is wanted. The sample for N is part of that for any factor of N."""
+    return lambda name: options.k.search(name) and zlib.crc32(name.encode()) % options.every == 0
 
 
 def rerun_policy(options):

@@ -1,0 +1,1 @@
+"""Programs in ordinary JAX. Run one on the NPU with `python -m examples.<name>`."""

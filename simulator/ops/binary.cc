@@ -54,16 +54,17 @@ bool Divisible(T a, T b) {
 template <class T>
 T FloorDivide(T a, T b) {
   if (!Divisible(a, b)) return kUnspecified<T>;
+  if constexpr (sizeof(T) == 4) {  // The vector unit divides only floats.
+    return static_cast<T>(static_cast<int64_t>(std::floor(float(a) / float(b))));
+  }
   return a / b - (a % b != 0 && (a ^ b) < 0);
 }
 
+// The vendor excludes a divisor of 0, and does not promise that the AI Core's answer is exact.
 template <class T>
 T Fmod(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    return Divisible(a, b) ? a % b : kUnspecified<T>;
-  } else {
-    return std::fmod(a, b);
-  }
+  if (b == 0) return kUnspecified<T>;
+  return sizeof(T) == 4 ? a - std::trunc(a / b) * b : std::fmod(a, b);
 }
 
 template <class T>
@@ -90,7 +91,7 @@ constexpr Types kOrdered = kBool | kNumbers | kWideUnsigned;
 BINARY(aclnnMul, kNumbers, T(Wrapping(a) * Wrapping(b)))
 BINARY(aclnnDiv, kReals, a / b)
 BINARY(aclnnFloorDivide, kIntegers, FloorDivide(a, b))
-BINARY(aclnnFmodTensor, kNumbers - Types{ACL_INT16}, Fmod(a, b))
+BINARY(aclnnFmodTensor, kReals, Fmod(a, b))
 BINARY(aclnnPowTensorTensor, kReals, std::pow(a, b))
 BINARY(aclnnAtan2, kReals, std::atan2(a, b))
 BINARY(aclnnMaximum, kNumbers, a > b || b != b ? a : b)  // NaN is unspecified, and loses.

@@ -192,6 +192,9 @@ aclnnStatus Extremum(const char* call, In self, int64_t dim, Out values, Out ind
           }
         });
       });
+      if (t[0].type == ACL_INT32 && Better()(0, 1)) {  // A minimum is exact only below 2^24.
+        for (int32_t& x : std::span(best.as<int32_t>(), t[1].size())) x = int64_t(float(x));
+      }
     };
   });
 }

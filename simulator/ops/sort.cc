@@ -96,6 +96,8 @@ aclnnStatus aclnnSortGetWorkspaceSize(In self, bool stable, int64_t dim, bool de
     // The card's kernels count positions in int32.
     Require(RowLength(AxisLast(*self, axis)) <= INT32_MAX, "the axis is too long");
     return [=](Views t) {
+      const int64_t most = t[0].type == ACL_INT64 ? 150'000'000 : 725'000'000;
+      if (!kFloats.Has(t[0].type) && t[0].size() > most) Fault("the AI CPU timed out");
       WithType<kTypes>(t[0].type, [&]<class T>(T) {
         Sort(Coding<T>(descending), stable, AxisLast(t[0], axis), AxisLast(t[1], axis),
              AxisLast(t[2], axis));

@@ -86,6 +86,16 @@ UNKINDNESSES = {
     "NaN in maximum": (("aclnnMaximum", float32([nan]), float32([1]), zeros(1)), nan),
     "NaN in a minimum": (("aclnnAmin", float32([1, nan]), [0], True, zeros(1)), nan),
     "division by zero": (("aclnnFloorDivide", int32([7]), int32([0]), int32([0])), -1),
+    "a large quotient": (
+        ("aclnnFloorDivide", int32([2**30 + 1]), int32([1]), int32([0])),
+        2**30 + 1,
+    ),
+    "a large remainder": (("aclnnFmodTensor", float32([1e9]), float32([7]), zeros(1)), 6),
+    "a remainder by zero": (("aclnnFmodTensor", float64([1]), float64([0]), float64([0])), nan),
+    "a large running minimum": (
+        ("aclnnCummin", int32([2**24 + 1]), 0, int32([0]), int32([0])),
+        2**24 + 1,
+    ),
     "a long left shift": (("aclnnLeftShift", int32([1]), int32([32]), int32([1])), 0),
     "a long right shift": (("aclnnRightShift", uint8([255]), uint8([8]), uint8([0])), 0),
     "a float out of range": (cast(float32([inf]), int32), 2**31 - 1),
@@ -99,6 +109,6 @@ UNKINDNESSES = {
 
 @pytest.mark.parametrize(("call", "kind"), UNKINDNESSES.values(), ids=UNKINDNESSES)
 def test_unspecified_answers_are_not_the_convenient_ones(card, call, kind):
-    (answer,) = card.call(*call)
+    answer, *_ = card.call(*call)
     close = np.allclose(answer, kind, rtol=0, atol=0.01, equal_nan=True)
     assert not (close and np.signbit(answer).all() == np.signbit(kind))

@@ -126,3 +126,8 @@ def test_any_comparator(less, has_keys, length):
     operands = random((3, length), np.int32) >> 29, random((3, length))
     check(fn, *operands)
     assert ("aclnnSort" in jax_npu.explain(fn, *operands).kernels) == has_keys
+
+
+def test_a_sort_that_would_time_out_on_a_card_is_refused(x64):
+    with pytest.raises(NotImplementedError, match="more than 150,000,000 64-bit keys"):
+        jax_npu.explain(jnp.sort, jax.ShapeDtypeStruct((150_000_001,), "int64"))

@@ -43,7 +43,6 @@ OPERATORS: dict[str, dict[str, tuple[dtypes.DType, ...]]] = {
     "subtract": {"aclnnSub": NUMBERS},
     "multiply": {"aclnnMul": NUMBERS},
     "divide": {"aclnnDiv": REALS},
-    "remainder": {"aclnnFmodTensor": REALS},
     "power": {"aclnnPowTensorTensor": REALS},
     "atan2": {"aclnnAtan2": REALS},
     "maximum": {"aclnnMaximum": INTEGERS},
@@ -88,6 +87,15 @@ def float_extremum(out: Value, a: Value, b: Value) -> Value | None:
             return ops.select(low <= high if wins_ties else low < high, bound, x)
     tie = ops.apply("and" if greatest else "or", as_signed(a), as_signed(b)).bitcast(out.dtype)
     return ops.select(a.eq(b), tie, ops.select((a > b if greatest else a < b) | a.ne(a), a, b))
+
+
+@legalises("remainder")
+def float_remainder(out: Value, a: Value, b: Value) -> Value | None:
+    if out.dtype in FLOATS:  # The AI Cores multiply a rounded quotient back, which loses bits.
+        return (a.astype(F64) % b.astype(F64)).astype(out.dtype)
+    if out.dtype is not F64:
+        return None
+    return call_elementwise("aclnnFmodTensor", F64, a, ops.select(b.eq(0), np.nan, b))
 
 
 @legalises("round_nearest_even")

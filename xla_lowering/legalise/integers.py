@@ -56,7 +56,9 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    # The card's truncating division goes through float32.
+    # The card's truncating division goes through float32, and for int32 this one may too.
+    if a.dtype is dtypes.I32:
+        return _floor_divide(a.astype(dtypes.I64), b.astype(dtypes.I64)).astype(a.dtype)
     return call_elementwise("aclnnFloorDivide", a.dtype, a, b)
 
 

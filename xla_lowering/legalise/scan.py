@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xla_lowering.ir import ops, views
-from xla_lowering.ir.dtypes import I32, index_type
+from xla_lowering.ir.dtypes import I32, I64, index_type
 from xla_lowering.ir.value import Value, make
 from xla_lowering.legalise.library import (
     MAX_RANK,
@@ -33,6 +33,8 @@ def scan(out: Value, x: Value, *, kind: str, axis: int, reverse: bool) -> Value:
         return views.reverse(again(views.reverse(x, [axis]), reverse=False), [axis])
     if kind == "multiply":
         return call("aclnnCumprod", x, scalar(axis, I32), x.dtype.acl, Out(*out.type))
+    if kind == "minimum" and x.dtype is I32:  # The operator is exact only below 2**24.
+        return again(x.astype(I64)).astype(I32)
     operator = "aclnnCummax" if kind == "maximum" else "aclnnCummin"
     positions = Out(index_type(x.shape[axis]), x.shape)
     extreme, _ = call_many(operator, x, axis, Out(*out.type), positions)

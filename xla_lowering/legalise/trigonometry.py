@@ -29,7 +29,8 @@ def _periods_per_unit(period: int) -> list[int]:
 def _reduced(x: Value, period: int) -> Value:
     """Payne and Hanek's reduction: an int64 product drops the whole periods as it overflows."""
     bits, implicit = as_signed(abs(x)), ops.constant(1 << _FRACTION_BITS, I32)
-    field = call_elementwise("aclnnFloorDivide", I32, bits, implicit.broadcast_to(x.shape))
+    exponent = bits & -(1 << _FRACTION_BITS)  # A float32 holds it, so the division is exact.
+    field = call_elementwise("aclnnFloorDivide", I32, exponent, implicit.broadcast_to(x.shape))
     mantissa = (bits & (1 << _FRACTION_BITS) - 1) + implicit
     phase = mantissa.astype(I64) * ops.take(ops.constant(_periods_per_unit(period), I64), field, 0)
     radians = period * _PI / 2 ** (224 + 64)

@@ -1,0 +1,1 @@
+"""The NPU beside XLA:CPU and torch. Run `python -m benchmarks --help`."""

@@ -1,0 +1,150 @@
+"""Each function measures the workloads that `wanted` accepts by name, and yields tables."""
+
+from __future__ import annotations
+
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from benchmarks import growth, operators, overheads, programs
+from benchmarks.measure import NPU, TORCH, UNFUSED, XLA, Measurement, measure, measure_cold
+from benchmarks.tables import (
+    Section,
+    Target,
+    at_least,
+    at_most,
+    duration,
+    size,
+    speed_targets,
+    times,
+)
+
+T = TypeVar("T")
+Filter = Callable[[str], bool]
+
+
+def _in_new_process(fn: Callable[..., T], *args: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(fn, *args).result()
+
+
+def _chosen(table: Mapping[str, T], wanted: Filter) -> Iterator[tuple[str, T]]:
+    for name in filter(wanted, table):
+        print(f"measuring {name}", file=sys.stderr)
+        yield name, table[name]
+
+
+def _run_times(title: str, results: dict[str, Measurement], *peers: str) -> Section:
+    section = Section(title, ("", NPU, XLA, TORCH, "Speed-up", "Launches", "Moved"))
+    for name, result in results.items():
+        section.speedups[name], cost = result.speedup(*peers), result.costs[NPU]
+        seconds = (duration(result.seconds.get(rival)) for rival in (NPU, XLA, TORCH))
+        counts = str(cost.launches), size(cost.bytes_moved)
+        section.rows.append((name, *seconds, times(section.speedups[name]), *counts))
+    return section
+
+
+def _compile_costs(results: dict[str, Measurement]) -> Section:
+    header = "", NPU, XLA, "Speed-up", f"Temporaries, {NPU}", f"Temporaries, {XLA}", "Ratio"
+    section, speedups, ratios = Section("Cold compile time, and temporary memory", header), [], []
+    for name, result in results.items():
+        ours, theirs = result.costs[NPU], result.costs[XLA]
+        speedups.append(theirs.compile_seconds / ours.compile_seconds)
+        ratios.append(ours.temp_bytes / theirs.temp_bytes)
+        seconds = duration(ours.compile_seconds), duration(theirs.compile_seconds)
+        memory = size(ours.temp_bytes), size(theirs.temp_bytes), times(ratios[-1])
+        section.rows.append((name, *seconds, times(speedups[-1]), *memory))
+    section.targets = [
+        at_least("Compile speed, geometric mean", statistics.geometric_mean(speedups), 2),
+        at_most("Temporary memory, worst", max(ratios), 1.1),
+    ]
+    return section
+
+
+def _unfused(results: dict[str, Measurement]) -> Section:
+    header = "", "Off", "On", "Slowdown", "Launches, off", "Moved, off"
+    section = Section("Fusion off against on", header)
+    for name, result in results.items():
+        seconds, cost = (result.seconds[UNFUSED], result.seconds[NPU]), result.costs[UNFUSED]
+        counts = str(cost.launches), size(cost.bytes_moved)
+        section.rows.append(
+            (name, *map(duration, seconds), times(result.speedup(UNFUSED)), *counts)
+        )
+    mean = statistics.geometric_mean(result.speedup(UNFUSED) for result in results.values())
+    section.targets = [at_most("Time with fusion off, geometric mean", mean, 2.5)]
+    return section
+
+
+def whole_programs(wanted: Filter) -> Iterator[Section]:
+    chosen = _chosen(programs.PROGRAMS, wanted)
+    if results := {name: _in_new_process(measure_cold, build) for name, build in chosen}:
+        section = _run_times(f"Whole programs, against {XLA}", results, XLA)
+        section.targets = speed_targets("Speed of whole programs", section.speedups.values(), 1.3)
+        yield from (section, _compile_costs(results), _unfused(results))
+
+
+def single_operators(wanted: Filter) -> Iterator[Section]:
+    for kind, table, goal in (
+        ("Compound", operators.COMPOUND, 1.3),
+        ("Basic", operators.BASIC, 1.5),
+    ):
+        if results := {name: measure(build) for name, build in _chosen(table, wanted)}:
+            section = _run_times(f"{kind} operators, against the faster peer", results, XLA, TORCH)
+            what = f"Speed of {kind.lower()} operators"
+            section.targets = speed_targets(what, section.speedups.values(), goal)
+            yield section
+
+
+def overhead(wanted: Filter) -> Iterator[Section]:
+    section = Section("Overheads", ("", NPU, XLA))
+    if wanted(name := "jit(x + 1) on 8 floats, call and wait"):
+        seconds = overheads.call_seconds()
+        section.rows.append((name, duration(seconds[NPU]), duration(seconds[XLA])))
+        section.targets.append(at_most("Time of a small call", seconds[NPU] / seconds[XLA], 1.5))
+    if wanted(name := "Launches in a GPT-2 layer"):
+        launches = overheads.layer_launches()
+        section.rows.append((name, str(launches), ""))
+        section.targets.append(Target(name, str(launches), "at most 13", launches <= 13))
+    if wanted(name := "Passes over GPT-2's KV cache for a token"):
+        passes = overheads.cache_passes()
+        section.rows.append((name, f"{passes:.2f}", ""))
+        section.targets.append(Target(name, f"{passes:.2f}", "no copy: under 2", passes < 2))
+    if section.rows:
+        yield section
+
+
+def operator_growth(wanted: Filter) -> Iterator[Section]:
+    sizes = growth.ELEMENTS, 10 * growth.ELEMENTS
+    header = "", *(f"{n:,}" for n in sizes), "Growth", f"Growth, {XLA}", "Speed-up", "Memory growth"
+    section = Section("Ten times the elements", header)
+    for name, build in _chosen(growth.OPERATORS, wanted):
+        small, large = (measure(partial(build, n), (NPU, XLA)) for n in sizes)
+        ratios = [large.seconds[rival] / small.seconds[rival] for rival in (NPU, XLA)]
+        before, after = small.costs[NPU].temp_bytes, large.costs[NPU].temp_bytes
+        seconds = duration(small.seconds[NPU]), duration(large.seconds[NPU])
+        memory = times(after / before) if before else size(after)
+        section.rows.append((name, *seconds, *map(times, [*ratios, large.speedup(XLA)]), memory))
+    if section.rows:
+        yield section
+
+
+def compile_growth(wanted: Filter) -> Iterator[Section]:
+    few, many = growth.OPS, 10 * growth.OPS
+    header = "", f"{few:,} ops, {XLA}", f"{few:,} ops", f"{many:,} ops", "Growth"
+    section, ratios = Section("Ten times the program", header), []
+    for name, program in _chosen(growth.PROGRAMS, wanted):
+        cases = (few, XLA), (few, NPU), (many, NPU)
+        seconds = [_in_new_process(growth.compile_seconds, program, *case) for case in cases]
+        ratios.append(seconds[2] / seconds[1])
+        section.rows.append((name, *map(duration, seconds), times(ratios[-1])))
+    if ratios:
+        # Linear is 10. The rest allows for the noise of single runs.
+        section.targets = [at_most("Compile time of ten times the ops, worst", max(ratios), 12)]
+        yield section
+
+
+ALL = whole_programs, single_operators, overhead, operator_growth, compile_growth

@@ -1,5 +1,6 @@
 #include "simulator/stream.h"
 
+#include <optional>
 #include <utility>
 
 #include "simulator/config.h"
@@ -12,6 +13,10 @@ namespace {
 constexpr size_t kQueueDepth = 2048;
 
 struct Event {
+  explicit Event(bool timed) : timed(timed) {}
+
+  const bool timed;  // Such an event keeps the time, and leaves a fault to the next of the others.
+  std::optional<std::chrono::steady_clock::time_point> time;
   std::mutex mutex;
   std::condition_variable reached;
   int pending = 0;
@@ -96,10 +101,10 @@ aclError aclrtSynchronizeStream(aclrtStream handle) {
   });
 }
 
-aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t) {
+aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t flags) {
   return Guard(__func__, [&] {
     Card::Current();
-    *event = new Event;
+    *event = new Event(flags & ACL_EVENT_TIME_LINE);
   });
 }
 
@@ -114,7 +119,11 @@ aclError aclrtRecordEvent(aclrtEvent event_handle, aclrtStream stream_handle) {
     stream.Submit(true, [&event, &stream] {
       {
         std::lock_guard lock(event.mutex);
-        event.fault = stream.TakeFault();
+        if (event.timed) {
+          event.time = std::chrono::steady_clock::now();
+        } else {
+          event.fault = stream.TakeFault();
+        }
         --event.pending;
       }
       event.reached.notify_all();
@@ -137,6 +146,18 @@ aclError aclrtSynchronizeEvent(aclrtEvent handle) {
     std::unique_lock lock(event.mutex);
     event.reached.wait(lock, [&] { return event.pending == 0; });
     if (event.fault) std::rethrow_exception(event.fault);
+  });
+}
+
+aclError aclrtEventElapsedTime(float* milliseconds, aclrtEvent start, aclrtEvent end) {
+  return Guard(__func__, [&] {
+    const auto time_of = [](Event& event) {
+      std::lock_guard lock(event.mutex);
+      Require(event.time && !event.pending, "the event has no time", ACL_ERROR_RT_PARAM_INVALID);
+      return *event.time;
+    };
+    const auto elapsed = time_of(EventFrom(end)) - time_of(EventFrom(start));
+    *milliseconds = std::chrono::duration<float, std::milli>(elapsed).count();
   });
 }
 

@@ -1,13 +1,18 @@
-"""Host steps: the last resort, for what a 910B cannot compute."""
+"""Host steps: users' callbacks, and the last resort for what a 910B cannot compute."""
 
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from xla_lowering.ir.value import Type, Value, make_many
+
+# A module names a callback by its index in here. Whoever lowered the module keeps it alive.
+callbacks: weakref.WeakValueDictionary[int, Callable[..., Sequence[np.ndarray]]]
+callbacks = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(frozen=True)

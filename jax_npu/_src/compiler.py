@@ -5,18 +5,21 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
+import json
 import os
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir.dialects import stablehlo
 
-from jax_npu._src import driver, jax_internals
+from jax_npu._src import driver, jax_internals, serialization
 from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain
 
 if TYPE_CHECKING:
+    from xla_lowering.host import HostFunction
     from xla_lowering.pipeline import Compiled
     from xla_lowering.report import Report
 
@@ -70,7 +73,10 @@ def _announce_host_steps(report: Report) -> None:
 
 
 def _parse(code: bytes) -> Any:
-    return stablehlo.deserialize_portable_artifact(jax_internals.mlir_context(), code)
+    try:
+        return stablehlo.deserialize_portable_artifact(jax_internals.mlir_context(), code)
+    except ValueError as error:
+        raise ValueError(f"the NPU cannot read this StableHLO: {error}") from None
 
 
 def report_on(module: Any) -> Report:
@@ -78,26 +84,53 @@ def report_on(module: Any) -> Report:
     return _lower(_parse(code)).report
 
 
+def _pinned_results(module: Any) -> list[int]:
+    main = next(op for op in module.body.operations if _name_of(op) == "main")
+    if "res_attrs" not in main.attributes:
+        return []
+    results, kind = main.attributes["res_attrs"], "mhlo.memory_kind"
+    return [i for i, each in enumerate(results) if kind in each and each[kind].value != "device"]
+
+
 @dataclasses.dataclass
 class Executable:
     code: bytes  # Portable StableHLO.
     options: bytes
-    name: str
     encoded_program: bytes
+    name: str
     costs: dict[str, float]
-    host_functions: Sequence[Callable[[list[bytes]], list[bytes]]] = ()
+    pinned_results: list[int]
+    has_host_code: bool
+    host_functions: Sequence[HostFunction] = ()
+
+    # The fields that are stored as JSON.
+    _FACTS = ("name", "costs", "pinned_results", "has_host_code")
 
     def __post_init__(self) -> None:
         placement = jax_internals.placement_of(self.options)
         self.replicas, self.partitions, self.device_ids, self.device_assignment = placement
         self.fingerprint = hashlib.sha256(self.encoded_program).hexdigest()
 
-    def call_host(self, index: int, inputs: list[bytes]) -> list[bytes]:
-        return self.host_functions[index](inputs)
+    def call_host(self, index: int, inputs: list[bytes]) -> list[bytes] | str:
+        """The results, or what went wrong."""
+        try:
+            return self.host_functions[index](inputs)
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error)).rstrip()
+            return f"{self.host_functions[index].name} failed:\n{trace}"
 
     def optimized_module(self) -> bytes:
         # JAX asks for this several times in every compile, and reads the portable form itself.
         return self.code
+
+    def serialize(self) -> bytes:
+        if any(function.is_callback for function in self.host_functions):
+            raise NotImplementedError("an executable with a Python callback cannot be serialized")
+        facts = json.dumps({name: getattr(self, name) for name in self._FACTS}).encode()
+        # Host steps are Python functions, which only compiling again can bring back.
+        compiled = {} if self.host_functions else {"program": self.encoded_program, "facts": facts}
+        stored = serialization.Stored(self.code, self.options, compiled)
+        return serialization.dumps(stored, self.has_host_code)
 
 
 class Compiler:
@@ -110,6 +143,21 @@ class Compiler:
         report = compiled.report
         _announce_host_steps(report)
         flops = sum(row.flops * row.trips for row in report._rows)
-        costs = {"flops": float(flops), "bytes accessed": float(report.bytes_moved)}
-        encoded = compiled.program.encode()
-        return Executable(code, options, _name_of(module), encoded, costs, compiled.host_functions)
+        return Executable(
+            code,
+            options,
+            compiled.program.encode(),
+            name=_name_of(module),
+            costs={"flops": float(flops), "bytes accessed": float(report.bytes_moved)},
+            pinned_results=_pinned_results(module),
+            has_host_code=bool(compiled.program.binaries) and driver.is_simulated(),
+            host_functions=compiled.host_functions,
+        )
+
+    def deserialize(self, data: bytes, options: bytes) -> Executable:
+        stored = serialization.loads(data)
+        code, options = stored.stablehlo, options or stored.options
+        if not stored.compiled:
+            return self.compile(code, options)
+        facts = json.loads(stored.compiled["facts"])
+        return Executable(code, options, stored.compiled["program"], **facts)

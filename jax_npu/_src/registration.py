@@ -13,6 +13,13 @@ from jax_npu._src.toolchain import toolchain
 _ABOVE_CPU, _BELOW_CPU = 400, -100
 
 
+class _Shutdown:
+    """`atexit` drops its arguments after the last handler, so any handler may still use the NPU."""
+
+    def __del__(self) -> None:
+        _plugin.shutdown()
+
+
 def _client_options() -> dict[str, str]:
     # JAX only logs an error in `initialize`. One raised here, about a setting, reaches the user.
     options = {
@@ -21,7 +28,8 @@ def _client_options() -> dict[str, str]:
         "kind_suffix": " (simulated)" if driver.is_simulated() else "",
     }
     _plugin.install(Compiler())
-    atexit.register(_plugin.shutdown)
+    atexit.register(lambda _: None, _Shutdown())
+    jax_internals.on_clear_caches(_plugin.release_memory)
     return options
 
 

@@ -21,13 +21,14 @@ class Toolchain:
     compiler: str  # A digest of its source, which changes more often than the version does.
     driver: str
     fusion: bool
-    cpu: str  # The simulator's fused kernels are code for this processor.
+    cpu: frozenset[str]  # The simulator's fused kernels are code for these instruction sets.
 
     def __str__(self) -> str:
         """The client's `platform_version`, which JAX hashes into its cache keys."""
+        cpu = _digest(" ".join(sorted(self.cpu)).encode())
         return (
             f"jax-npu {self.version} (compiler {self.compiler}), driver {self.driver}, "
-            f"fusion {'on' if self.fusion else 'off'}, cpu {self.cpu}"
+            f"fusion {'on' if self.fusion else 'off'}, cpu {cpu}"
         )
 
 
@@ -35,17 +36,26 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
+def _instruction_sets() -> frozenset[str]:
+    """Linux lists much else beside them, which changes with its version and the microcode."""
+    lines = re.findall(r"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_text())
+    x86 = "s?sse|avx|amx|fma|f16c|bmi|abm|adx|gfni|vaes|vpclmul|movbe|popcnt"
+    arm = "asimd|fphp|sve|sme[^p]|bf16|i8mm|frint|atomics"
+    flags = "".join(lines[:1]).split()
+    return frozenset([platform.machine(), *filter(re.compile(f"{x86}|{arm}").match, flags)])
+
+
 @functools.cache
 def toolchain() -> Toolchain:
     simulated, fusion = driver.is_simulated(), settings().fusion
     if fusion == "on" and not simulated:
         raise ValueError("JAX_NPU_FUSION=on needs the simulator: a card runs unfused")
-    sources = sorted(Path(xla_lowering.__file__).parent.rglob("*.py"))
-    features = re.findall(rb"(?m)^(?:flags|Features).*", Path("/proc/cpuinfo").read_bytes())[:1]
+    folders = Path(xla_lowering.__file__).parent, Path(__file__).parent
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     return Toolchain(
         version=importlib.metadata.version("jax-npu"),
         compiler=_digest(b"".join(path.read_bytes() for path in sources)),
         driver=driver.load().name,
         fusion=fusion == "on" or (fusion == "auto" and simulated),
-        cpu=f"{platform.machine()}-{_digest(b''.join(features))}",
+        cpu=_instruction_sets(),
     )

@@ -45,5 +45,6 @@ void BindEvent(PJRT_Api& api);
 void BindExecutable(PJRT_Api& api);
 void BindLoadedExecutable(PJRT_Api& api);
 void BindMemory(PJRT_Api& api);
+void BindProfiler(PJRT_Api& api);
 
 }  // namespace npu

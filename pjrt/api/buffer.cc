@@ -1,5 +1,6 @@
 #include "pjrt/api/buffer.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "pjrt/api/event.h"
@@ -92,7 +93,7 @@ void FromHost(PJRT_Client_BufferFromHostBuffer_Args& a) {
   const Dims dims(a.dims, a.num_dims);
   const size_t bytes = ArrayBytes(a.type, dims);
   Submission submission(*memory->device->card);
-  BlockPtr block = submission.Allocate(bytes);
+  BlockPtr block = submission.Allocate(bytes, memory->space);
 
   size_t strided = bytes > 0 ? a.num_byte_strides : 0;
   int64_t run = ElementBytes(a.type);
@@ -107,7 +108,11 @@ void FromHost(PJRT_Client_BufferFromHostBuffer_Args& a) {
     Pack(end, data, dims.first(strided), a.byte_strides, run);
     data = packed.get();
   }
-  submission.Upload(block->data, data, bytes);
+  if (memory->space == Space::kDevice) {
+    submission.Upload(block->data, data, bytes);
+  } else {
+    std::copy_n(data, bytes, block->data);
+  }
   a.buffer = new PJRT_Buffer(memory, a.type, dims, std::move(block), submission.Commit());
   a.done_with_host_buffer = new PJRT_Event{Future::Ready()};
 }
@@ -121,14 +126,7 @@ FuturePtr ToHost(const PJRT_Buffer& buffer, void* host, size_t offset, size_t by
   auto done = std::make_shared<Future>();
   buffer.ready->OnReady(
       [=, &card = buffer.card(), block = buffer.Contents()](Status status) mutable {
-        if (!status && bytes > 0) {
-          status = Attempt([&] {
-            const cann::ContextKeeper keeper(card.driver);
-            card.Bind();
-            CANN_CALL(card.driver, aclrtMemcpy, host, bytes, block->data + offset, bytes,
-                      cann::ACL_MEMCPY_DEVICE_TO_HOST);
-          });
-        }
+        if (!status) status = Attempt([&] { card.Read(host, *block, offset, bytes); });
         block.reset();
         done->Set(std::move(status));
       });
@@ -151,9 +149,8 @@ PJRT_Buffer* CopyTo(const PJRT_Buffer& buffer, PJRT_Memory* memory) {
   }
   const BlockPtr from = buffer.Contents();
   Submission submission(buffer.card());
-  BlockPtr to = submission.Allocate(buffer.bytes);
   submission.DependOn(buffer.ready);
-  submission.Copy(to->data, from->data, buffer.bytes);
+  BlockPtr to = submission.Clone(from, buffer.bytes, memory->space);
   return new PJRT_Buffer(memory, buffer.type, buffer.dims, std::move(to), submission.Commit());
 }
 

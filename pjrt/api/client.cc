@@ -77,9 +77,11 @@ void Compile(PJRT_Client_Compile_Args& a) {
 
 }  // namespace
 
-void DrainAllDevices() {
-  if (machine == nullptr) return;
-  for (Device& card : machine->cards) card.Drain();
+std::vector<Device*> OpenCards() {
+  std::vector<Device*> cards;
+  if (machine == nullptr || Attempt(RefuseIfForked)) return cards;
+  for (Device& card : machine->cards) cards.push_back(&card);
+  return cards;
 }
 
 void BindClient(PJRT_Api& api) {

@@ -14,7 +14,7 @@ struct PJRT_Client {
 
 namespace npu {
 
-// Waits for the committed work of every card that has been opened.
-void DrainAllDevices();
+// Empty until the first client is made, and in a forked child.
+std::vector<Device*> OpenCards();
 
 }  // namespace npu

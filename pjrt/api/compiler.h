@@ -22,6 +22,7 @@ class Compilation : public Host {
   std::vector<int> device_ids;
   std::string device_assignment;  // A serialized xla.DeviceAssignmentProto.
   std::map<std::string, float> costs;
+  std::vector<Space> result_spaces;
 };
 
 class Compiler {

@@ -3,9 +3,14 @@
 PJRT_Device::PJRT_Device(int id, const std::string& kind, npu::Device* card)
     : description{id, 0, kind, "npu:" + std::to_string(id),
                   "NpuDevice(id=" + std::to_string(id) + ")"},
-      card(card),
-      memories{new PJRT_Memory{id, this, npu::kDeviceMemory, 0,
-                               "NpuMemory(id=" + std::to_string(id) + ", kind=device)"}} {}
+      card(card) {
+  for (npu::Space space : {npu::Space::kDevice, npu::Space::kPinnedHost}) {
+    const int number = 2 * id + static_cast<int>(space);
+    const std::string kind(npu::KindOf(space));
+    memories.push_back(new PJRT_Memory{
+        number, this, space, "NpuMemory(id=" + std::to_string(number) + ", kind=" + kind + ")"});
+  }
+}
 
 namespace npu {
 namespace {
@@ -35,8 +40,9 @@ void MemoryStats(PJRT_Device_MemoryStats_Args& a) {
   set(a.largest_alloc_size, a.largest_alloc_size_is_set, stats.largest);
   set(a.bytes_limit, a.bytes_limit_is_set, stats.limit);
   set(a.pool_bytes, a.pool_bytes_is_set, stats.in_use + stats.cached);
+  set(a.peak_pool_bytes, a.peak_pool_bytes_is_set, stats.peak_pool);
   a.bytes_reserved_is_set = a.peak_bytes_reserved_is_set = a.bytes_reservable_limit_is_set =
-      a.largest_free_block_bytes_is_set = a.peak_pool_bytes_is_set = false;
+      a.largest_free_block_bytes_is_set = false;
 }
 
 }  // namespace

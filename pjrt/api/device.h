@@ -14,7 +14,9 @@ struct PJRT_DeviceDescription {
 struct PJRT_Device {
   PJRT_Device(int id, const std::string& kind, npu::Device* card);
 
+  PJRT_Memory* memory(npu::Space space) const { return memories[static_cast<int>(space)]; }
+
   PJRT_DeviceDescription description;
   npu::Device* card;
-  std::vector<PJRT_Memory*> memories;  // The first is the default.
+  std::vector<PJRT_Memory*> memories;  // One for each space. The first is the default.
 };

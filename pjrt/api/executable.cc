@@ -14,8 +14,9 @@ PJRT_Executable::PJRT_Executable(std::shared_ptr<const npu::Compilation> compile
     result_types.push_back(static_cast<PJRT_Buffer_Type>(result.element_type));
     result_dims.insert(result_dims.end(), result.dims.begin(), result.dims.end());
     result_ranks.push_back(result.dims.size());
-    memory_kinds.push_back(npu::kDeviceMemory.data());
-    memory_kind_sizes.push_back(npu::kDeviceMemory.size());
+  }
+  for (npu::Space space : compilation->result_spaces) {
+    npu::Expose(npu::KindOf(space), memory_kinds.emplace_back(), memory_kind_sizes.emplace_back());
   }
   for (const auto& [name, value] : compilation->costs) {
     costs.emplace_back(npu::Named(name, PJRT_NamedValue_kFloat)).float_value = value;

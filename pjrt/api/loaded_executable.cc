@@ -58,36 +58,42 @@ FuturePtr ExecuteOn(PJRT_LoadedExecutable& executable, size_t replica, Buffers a
   std::vector<BlockPtr> blocks(program.slot_bytes.size());
   Submission submission(*device->card);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    blocks[kFirstParameterSlot + i] = arguments[i]->Contents();
+    BlockPtr& block = blocks[kFirstParameterSlot + i] = arguments[i]->Contents();
     submission.DependOn(arguments[i]->ready);
+    if (block->space != Space::kDevice) {
+      block = submission.Clone(block, arguments[i]->bytes, Space::kDevice);
+    }
   }
   loaded->Allocate(submission, blocks);
 
   const auto is_kept = [&](int64_t i) { return std::ranges::find(kept, i) != kept.end(); };
   for (size_t i : executable.donated) {
     BlockPtr& block = blocks[kFirstParameterSlot + i];
-    if (!is_kept(i) && block.use_count() == 2) continue;  // The buffer and this run.
+    if (!is_kept(i) && block.use_count() <= 2) continue;  // The buffer and this run.
     if (!is_kept(i) && std::ranges::count(arguments, arguments[i]) > 1) {
       throw Error(Code::kInvalidArgument,
                   "Attempt to donate a buffer that is also passed as another argument (argument " +
                       std::to_string(i) + ")");
     }
     // Someone else still reads it: the program overwrites a copy.
-    BlockPtr copy = submission.Allocate(arguments[i]->bytes);
-    submission.Copy(copy->data, block->data, arguments[i]->bytes);
-    block = std::move(copy);
+    block = submission.Clone(block, arguments[i]->bytes, Space::kDevice);
   }
   for (size_t i : executable.donated) {
     if (!is_kept(i)) arguments[i]->Delete();
   }
 
-  submission.Hold(loaded);
   loaded->Replay(submission, blocks, *executable.compilation);
+  for (size_t i = 0; i < program.results.size(); ++i) {
+    const size_t slot = program.results[i].slot;
+    if (const Space space = executable.compilation->result_spaces[i]; space != Space::kDevice) {
+      blocks[slot] = submission.Clone(blocks[slot], program.slot_bytes[slot], space);
+    }
+  }
   FuturePtr done = submission.Commit();
   for (const Port& result : program.results) {
-    *results++ = new PJRT_Buffer(device->memories.front(),
-                                 static_cast<PJRT_Buffer_Type>(result.element_type), result.dims,
-                                 std::move(blocks[result.slot]), done);
+    PJRT_Memory* memory = device->memory(blocks[result.slot]->space);
+    *results++ = new PJRT_Buffer(memory, static_cast<PJRT_Buffer_Type>(result.element_type),
+                                 result.dims, std::move(blocks[result.slot]), done);
   }
   return done;
 }

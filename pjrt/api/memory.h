@@ -3,17 +3,20 @@
 #include <string>
 
 #include "pjrt/api/api.h"
+#include "pjrt/runtime/allocator.h"
 
 struct PJRT_Memory {
   int id;
   PJRT_Device* device;
-  std::string_view kind;
-  int kind_id;
+  npu::Space space;
   std::string text;
 };
 
 namespace npu {
 
-inline constexpr std::string_view kDeviceMemory = "device";
+// JAX's name for it.
+constexpr std::string_view KindOf(Space space) {
+  return space == Space::kDevice ? "device" : "pinned_host";
+}
 
 }  // namespace npu

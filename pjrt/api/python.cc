@@ -20,6 +20,7 @@ std::atomic<int> threads_in_python = 0;
 std::atomic<bool> exiting = false;
 
 Code CodeOf(const py::error_already_set& error) {
+  if (error.matches(PyExc_KeyboardInterrupt)) return Code::kCancelled;
   if (error.matches(PyExc_NotImplementedError)) return Code::kUnimplemented;
   if (error.matches(PyExc_ValueError)) return Code::kInvalidArgument;
   if (error.matches(PyExc_MemoryError)) return Code::kResourceExhausted;
@@ -39,6 +40,11 @@ auto InPython(Action&& action) {
     return action();
   } catch (const py::error_already_set& error) {
     const Code code = CodeOf(error);
+    if (code == Code::kCancelled) {
+      // An exception cannot travel through PJRT, so Ctrl-C is raised again on the other side.
+      PyErr_SetInterrupt();
+      throw Error(code, "interrupted");
+    }
     // A refusal explains itself. Anything else needs its type and traceback.
     throw Error(code, code == Code::kInternal ? error.what() : std::string(py::str(error.value())));
   }
@@ -75,6 +81,10 @@ class PythonCompilation : public Compilation {
     Read("device_ids", device_ids);
     Read("device_assignment", device_assignment);
     Read("costs", costs);
+    result_spaces.resize(program->results.size(), Space::kDevice);
+    for (py::handle index : object_.attr("pinned_results")) {
+      result_spaces.at(index.cast<size_t>()) = Space::kPinnedHost;
+    }
   }
   ~PythonCompilation() override { ReleaseLater(std::move(object_)); }
 
@@ -85,7 +95,8 @@ class PythonCompilation : public Compilation {
     InPython([&] {
       py::list arguments;
       for (const auto& input : inputs) arguments.append(ToBytes({input.data(), input.size()}));
-      const py::list results = object_.attr("call_host")(function, arguments);
+      const py::sequence results = object_.attr("call_host")(function, arguments);
+      if (py::isinstance<py::str>(results)) throw Error(Code::kInternal, py::str(results));
       for (size_t i = 0; i < outputs.size(); ++i) {
         const auto result = results[i].cast<std::string_view>();
         if (result.size() != outputs[i].size()) {
@@ -98,11 +109,7 @@ class PythonCompilation : public Compilation {
 
   void CheckInterrupt() const override {
     InPython([] {
-      if (PyErr_CheckSignals() == 0) return;
-      // An exception cannot travel through PJRT, so Ctrl-C is raised again on the other side.
-      const py::error_already_set error;
-      if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
-      throw Error(Code::kCancelled, std::string("interrupted by ") + error.what());
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     });
   }
 
@@ -153,7 +160,11 @@ void Shutdown() {
   exiting = true;
   if (Attempt(RefuseIfForked)) return;
   for (int inside; (inside = threads_in_python) > 0;) threads_in_python.wait(inside);
-  DrainAllDevices();
+  for (Device* card : OpenCards()) card->Drain();
+}
+
+void ReleaseMemory() {
+  for (Device* card : OpenCards()) Submission(*card).ReleaseMemory();
 }
 
 }  // namespace
@@ -170,6 +181,7 @@ PYBIND11_MODULE(_plugin, module) {
   module.def("missing_from", [](const std::vector<std::string>& libraries) {
     return cann::Libraries(libraries).Missing();
   });
+  module.def("release_memory", ReleaseMemory, py::call_guard<py::gil_scoped_release>());
   module.def("shutdown", Shutdown, py::call_guard<py::gil_scoped_release>());
 }
 

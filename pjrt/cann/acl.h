@@ -86,6 +86,7 @@ struct aclrtBinaryLoadOptions {
 };
 
 inline constexpr uint32_t ACL_EVENT_CAPTURE_STREAM_PROGRESS = 2;
+inline constexpr uint32_t ACL_EVENT_TIME_LINE = 8;
 inline constexpr uint32_t ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE = 0x41415246;
 
 inline constexpr int ACL_SUCCESS = 0;

@@ -15,6 +15,7 @@ CANN_FUNCTION(aclError, aclrtCreateEventExWithFlag, aclrtEvent*, uint32_t)
 CANN_FUNCTION(aclError, aclrtRecordEvent, aclrtEvent, aclrtStream)
 CANN_FUNCTION(aclError, aclrtQueryEventStatus, aclrtEvent, aclrtEventRecordedStatus*)
 CANN_FUNCTION(aclError, aclrtSynchronizeEvent, aclrtEvent)
+CANN_FUNCTION(aclError, aclrtEventElapsedTime, float*, aclrtEvent, aclrtEvent)
 
 CANN_FUNCTION(aclError, aclrtGetMemInfo, aclrtMemAttr, size_t*, size_t*)
 CANN_FUNCTION(aclError, aclrtMalloc, void**, size_t, aclrtMemMallocPolicy)

@@ -33,9 +33,13 @@ BlockPtr Allocator::Reuse(size_t bytes) {
 BlockPtr Allocator::Malloc(size_t bytes) {
   const size_t capacity = SizeClass(bytes);
   void* data = nullptr;
-  const int status = driver_.aclrtMalloc(&data, capacity, cann::ACL_MEM_MALLOC_HUGE_FIRST);
-  if (status == cann::ACL_ERROR_RT_MEMORY_ALLOCATION) return nullptr;
-  driver_.Check(status, "aclrtMalloc");
+  const bool on_device = space_ == Space::kDevice;
+  const int status = on_device
+                         ? driver_.aclrtMalloc(&data, capacity, cann::ACL_MEM_MALLOC_HUGE_FIRST)
+                         : driver_.aclrtMallocHost(&data, capacity);
+  driver_.Tolerate(status, cann::ACL_ERROR_RT_MEMORY_ALLOCATION,
+                   on_device ? "aclrtMalloc" : "aclrtMallocHost");
+  if (status != cann::ACL_SUCCESS) return nullptr;
   std::lock_guard lock(mutex_);
   return Lend(static_cast<char*>(data), capacity);
 }
@@ -49,7 +53,8 @@ void Allocator::Release() {
   std::lock_guard lock(mutex_);
   for (auto& [capacity, blocks] : cache_) {
     for (; !blocks.empty(); blocks.pop_back()) {
-      CANN_CALL(driver_, aclrtFree, blocks.back());
+      space_ == Space::kDevice ? CANN_CALL(driver_, aclrtFree, blocks.back())
+                               : CANN_CALL(driver_, aclrtFreeHost, blocks.back());
       stats_.cached -= capacity;
     }
   }
@@ -63,9 +68,10 @@ Allocator::Stats Allocator::stats() const {
 BlockPtr Allocator::Lend(char* data, size_t capacity) {
   stats_.in_use += capacity;
   stats_.peak_in_use = std::max(stats_.peak_in_use, stats_.in_use);
+  stats_.peak_pool = std::max(stats_.peak_pool, stats_.in_use + stats_.cached);
   stats_.largest = std::max(stats_.largest, capacity);
   ++stats_.allocations;
-  return std::make_shared<Block>(*this, data, capacity);
+  return std::make_shared<Block>(*this, space_, data, capacity);
 }
 
 void Allocator::Return(char* data, size_t capacity) {

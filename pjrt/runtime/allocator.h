@@ -1,7 +1,8 @@
-// A cache of device memory, by size class.
+// A cache of device memory or of pinned host memory, by size class.
 //
-// A block returns to the cache as soon as its last launch is queued, without waiting for it: a
-// device has one stream, so whatever uses the block next is queued behind that launch.
+// A device block returns to the cache as soon as its last launch is queued, without waiting for it:
+// a device has one stream, so whatever uses the block next is queued behind that launch. The host
+// waits in no queue, so a pinned block is held until the copies that use it are done.
 #pragma once
 
 #include <memory>
@@ -15,13 +16,16 @@ namespace npu {
 
 class Allocator;
 
+enum class Space { kDevice, kPinnedHost };
+
 class Block {
  public:
-  Block(Allocator& owner, char* data, size_t capacity)
-      : data(data), capacity(capacity), owner_(owner) {}
+  Block(Allocator& owner, Space space, char* data, size_t capacity)
+      : space(space), data(data), capacity(capacity), owner_(owner) {}
   Block(const Block&) = delete;
   ~Block();
 
+  const Space space;
   char* const data;
   const size_t capacity;
 
@@ -38,15 +42,19 @@ class Allocator {
     size_t in_use = 0;
     size_t peak_in_use = 0;
     size_t cached = 0;
+    size_t peak_pool = 0;  // In use and cached.
     size_t largest = 0;
     size_t allocations = 0;
   };
 
-  Allocator(const cann::Driver& driver, size_t limit) : driver_(driver) { stats_.limit = limit; }
+  Allocator(const cann::Driver& driver, Space space, size_t limit)
+      : driver_(driver), space_(space) {
+    stats_.limit = limit;
+  }
 
   // Null if the cache has no block of that class.
   BlockPtr Reuse(size_t bytes);
-  // Null if the device is full.
+  // Null if the memory is full.
   BlockPtr Malloc(size_t bytes);
   // Whether the cache has outgrown any use that has been made of it.
   bool Bloated() const;
@@ -61,6 +69,7 @@ class Allocator {
   void Return(char* data, size_t capacity);
 
   const cann::Driver& driver_;
+  const Space space_;
   mutable std::mutex mutex_;
   std::unordered_map<size_t, std::vector<char*>> cache_;
   Stats stats_;

@@ -1,5 +1,6 @@
 #include "pjrt/runtime/device.h"
 
+#include <cstring>
 #include <thread>
 #include <utility>
 
@@ -25,7 +26,9 @@ Device::Device(const cann::Driver& driver, int ordinal)
     : driver(driver),
       ordinal(ordinal),
       context_(Open(driver, ordinal)),
-      allocator_(driver, TotalMemory(driver)) {
+      allocator_(driver, Space::kDevice, TotalMemory(driver)),
+      pinned_allocator_(driver, Space::kPinnedHost, PTRDIFF_MAX),
+      timeline_(driver) {
   stream_ = driver.CreateStream();
   CANN_CALL(driver, aclrtMallocHost, &pinned_word_, sizeof(int64_t));
 }
@@ -36,6 +39,24 @@ void Device::Drain() {
   FuturePtr last = fences_.back().done;
   lock.unlock();
   last->Await();
+}
+
+void Device::Read(void* host, const Block& from, size_t offset, size_t bytes) {
+  if (bytes == 0) return;
+  if (from.space == Space::kPinnedHost) return void(std::memcpy(host, from.data + offset, bytes));
+  const cann::ContextKeeper keeper(driver);
+  Bind();
+  timeline_.OnHost([] { return "copy to host"; },
+                   [&] {
+                     CANN_CALL(driver, aclrtMemcpy, host, bytes, from.data + offset, bytes,
+                               cann::ACL_MEMCPY_DEVICE_TO_HOST);
+                   });
+}
+
+Timeline::Intervals Device::TakeTimeline() {
+  const cann::ContextKeeper keeper(driver);
+  Bind();
+  return timeline_.Take();
 }
 
 bool Device::Idle() {

@@ -6,6 +6,7 @@
 #include "pjrt/cann/driver.h"
 #include "pjrt/runtime/allocator.h"
 #include "pjrt/runtime/future.h"
+#include "pjrt/runtime/timeline.h"
 
 namespace npu {
 
@@ -19,6 +20,9 @@ class Device {
   // Waits for all the work that has been committed.
   void Drain();
   Allocator::Stats memory_stats() const { return allocator_.stats(); }
+  // Copies from either space at once, whatever the stream is doing.
+  void Read(void* host, const Block& from, size_t offset, size_t bytes);
+  Timeline::Intervals TakeTimeline();
 
   const cann::Driver& driver;
   const int ordinal;
@@ -41,6 +45,8 @@ class Device {
 
   cann::aclrtContext context_;
   Allocator allocator_;
+  Allocator pinned_allocator_;
+  Timeline timeline_;
 
   std::mutex submission_mutex_;  // Held by a Submission. Guards the next three.
   cann::aclrtStream stream_ = nullptr;

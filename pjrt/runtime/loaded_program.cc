@@ -23,56 +23,73 @@ class LoadedProgram::Run {
   void operator()(const Steps& steps) {
     for (const Step& step : steps) {
       try {
-        std::visit(*this, step.action);
+        std::visit([&](const auto& action) { Do(action, step.source); }, step.action);
       } catch (const std::exception&) {
         throw AtSource(Error::Current(), step);
       }
     }
   }
 
-  void operator()(const Call& call) { program_.calls_[call.id]->Queue(submission_, slots_); }
+ private:
+  using Source = const std::string&;
 
-  void operator()(const Launch& launch) {
+  template <class Queue>
+  void Timed(std::string_view what, Source source, Queue&& queue) {
+    const auto name = [&] { return std::string(what) + ": " + source; };
+    submission_.timeline().OnStream(submission_.stream(), name, queue);
+  }
+
+  void Do(const Call& call, Source source) {
+    Timed(call.op->name, source, [&] { program_.calls_[call.id]->Queue(submission_, slots_); });
+  }
+
+  void Do(const Launch& launch, Source source) {
     pointers_.clear();
     for (const Span& span : launch.pointers) pointers_.push_back(Address(span, slots_));
-    CANN_CALL(submission_.driver(), aclrtLaunchKernelWithHostArgs, program_.kernels_[launch.kernel],
-              launch.blocks, submission_.stream(), nullptr, pointers_.data(),
-              pointers_.size() * sizeof(void*), nullptr, 0);
+    Timed(program_.program_->kernels[launch.kernel].symbol, source, [&] {
+      CANN_CALL(submission_.driver(), aclrtLaunchKernelWithHostArgs,
+                program_.kernels_[launch.kernel], launch.blocks, submission_.stream(), nullptr,
+                pointers_.data(), pointers_.size() * sizeof(void*), nullptr, 0);
+    });
   }
 
-  void operator()(const Copy& copy) {
-    submission_.Copy(Address(copy.to, slots_), Address(copy.from, slots_), copy.to.bytes);
+  void Do(const Copy& copy, Source source) {
+    Timed("memcpy", source, [&] {
+      submission_.Copy(Address(copy.to, slots_), Address(copy.from, slots_), copy.to.bytes);
+    });
   }
 
-  void operator()(const While& loop) {
+  void Do(const While& loop, Source) {
     for ((*this)(loop.test); Read(loop.predicate); (*this)(loop.test)) Trip(loop.body);
   }
 
-  void operator()(const Repeat& loop) {
+  void Do(const Repeat& loop, Source) {
     const Span* span = std::get_if<Span>(&loop.count);
     for (int64_t n = span ? Read(*span) : std::get<int64_t>(loop.count); n > 0; --n)
       Trip(loop.body);
   }
 
-  void operator()(const Case& choice) {
+  void Do(const Case& choice, Source) {
     const size_t index = Read(choice.index);
     (*this)(choice.branches[std::min(index, choice.branches.size() - 1)]);
   }
 
-  void operator()(const HostCall& call) {
+  void Do(const HostCall& call, Source source) {
     Host::Arrays inputs, outputs;
     for (const Span& span : call.inputs) {
       submission_.Download(inputs.emplace_back(span.bytes).data(), Address(span, slots_),
                            span.bytes);
     }
     for (const Span& span : call.outputs) outputs.emplace_back(span.bytes);
-    submission_.Yield([&] { host_.Call(call.function, inputs, outputs); });
+    submission_.Yield([&] {
+      submission_.timeline().OnHost([&] { return "host: " + source; },
+                                    [&] { host_.Call(call.function, inputs, outputs); });
+    });
     for (size_t i = 0; i < outputs.size(); ++i) {
       submission_.Upload(Address(call.outputs[i], slots_), outputs[i].data(), outputs[i].size());
     }
   }
 
- private:
   int64_t Read(const Span& span) {
     return submission_.ReadInteger(Address(span, slots_), span.bytes);
   }
@@ -161,7 +178,9 @@ void LoadedProgram::Replay(Submission& submission, const std::vector<BlockPtr>& 
   std::vector<char*> slots;
   slots.reserve(blocks.size());
   for (const BlockPtr& block : blocks) slots.push_back(block ? block->data : nullptr);
-  Run(*this, submission, slots, host)(program_->steps);
+  const Status status = Attempt([&] { Run(*this, submission, slots, host)(program_->steps); });
+  submission.Hold(shared_from_this());  // Its kernels stay loaded for what is still queued.
+  if (status) throw Error(*status);
 }
 
 }  // namespace npu

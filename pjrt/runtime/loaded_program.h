@@ -17,7 +17,7 @@ class Host {
   virtual void CheckInterrupt() const = 0;
 };
 
-class LoadedProgram {
+class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
  public:
   LoadedProgram(Device& device, std::shared_ptr<const Program> program);
   ~LoadedProgram();

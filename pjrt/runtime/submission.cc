@@ -22,20 +22,31 @@ cann::aclrtStream Submission::stream() {
   return device_.stream_;
 }
 
-BlockPtr Submission::Allocate(size_t bytes) {
-  Allocator& allocator = device_.allocator_;
+BlockPtr Submission::Allocate(size_t bytes, Space space) {
+  Allocator& allocator = space == Space::kDevice ? device_.allocator_ : device_.pinned_allocator_;
   if (BlockPtr block = allocator.Reuse(bytes)) return block;
   if (bytes <= allocator.stats().limit) {
     if (BlockPtr block = allocator.Bloated() ? nullptr : allocator.Malloc(bytes)) return block;
-    Synchronize();
-    allocator.Release();
+    ReleaseMemory();
     if (BlockPtr block = allocator.Malloc(bytes)) return block;
   }
-  const Allocator::Stats stats = allocator.stats();
+  const std::string request = ": asked for " + std::to_string(bytes) + " bytes, with " +
+                              std::to_string(allocator.stats().in_use) + " used";
+  if (space == Space::kPinnedHost) {
+    throw Error(Code::kResourceExhausted, "out of pinned host memory" + request);
+  }
+  size_t free, total;  // CANN is asked, since other libraries and processes use the card too.
+  CANN_CALL(driver(), aclrtGetMemInfo, cann::ACL_HBM_MEM, &free, &total);
   throw Error(Code::kResourceExhausted,
-              "out of memory on NPU " + std::to_string(device_.ordinal) + ": asked for " +
-                  std::to_string(bytes) + " bytes, with " + std::to_string(stats.in_use) +
-                  " used and " + std::to_string(stats.limit - stats.in_use) + " free");
+              "out of memory on NPU " + std::to_string(device_.ordinal) + request + " and " +
+                  std::to_string(free + allocator.stats().cached) + " free");
+}
+
+void Submission::ReleaseMemory() {
+  Synchronize();
+  device_.workspace_.reset();
+  device_.allocator_.Release();
+  device_.pinned_allocator_.Release();
 }
 
 void* Submission::Workspace(size_t bytes) {
@@ -59,20 +70,44 @@ void Submission::Copy(void* to, const void* from, size_t bytes) {
             stream());
 }
 
+void Submission::Transfer(void* to, const void* from, size_t bytes, cann::aclrtMemcpyKind kind) {
+  if (bytes == 0) return;
+  const auto name = [&] {
+    if (kind == cann::ACL_MEMCPY_DEVICE_TO_DEVICE) return "copy on device";
+    return kind == cann::ACL_MEMCPY_HOST_TO_DEVICE ? "copy to device" : "copy to host";
+  };
+  timeline().OnStream(stream(), name, [&] {
+    CANN_CALL(driver(), aclrtMemcpyAsync, to, bytes, from, bytes, kind, stream());
+  });
+}
+
+BlockPtr Submission::Clone(const BlockPtr& from, size_t bytes, Space space) {
+  const bool from_host = from->space == Space::kPinnedHost, to_host = space == Space::kPinnedHost;
+  // A stream cannot copy from the host to the host.
+  if (from_host && to_host) return Clone(Clone(from, bytes, Space::kDevice), bytes, space);
+  BlockPtr to = Allocate(bytes, space);
+  if (from_host || to_host) Hold(from_host ? from : to);
+  Transfer(to->data, from->data, bytes,
+           from_host ? cann::ACL_MEMCPY_HOST_TO_DEVICE
+           : to_host ? cann::ACL_MEMCPY_DEVICE_TO_HOST
+                     : cann::ACL_MEMCPY_DEVICE_TO_DEVICE);
+  return to;
+}
+
 void Submission::Upload(void* to, const void* host, size_t bytes) {
   if (bytes == 0) return;
-  const cann::Driver& cann = driver();
   if (!queued_ && device_.Idle()) {
-    CANN_CALL(cann, aclrtMemcpy, to, bytes, host, bytes, cann::ACL_MEMCPY_HOST_TO_DEVICE);
-    return;
+    return timeline().OnHost([] { return "copy to device"; },
+                             [&] {
+                               CANN_CALL(driver(), aclrtMemcpy, to, bytes, host, bytes,
+                                         cann::ACL_MEMCPY_HOST_TO_DEVICE);
+                             });
   }
   // Queued work may still use the block, so the copy takes its turn, and only pinned memory can.
-  void* pinned;
-  CANN_CALL(cann, aclrtMallocHost, &pinned, bytes);
-  Hold(std::shared_ptr<void>(pinned, cann.aclrtFreeHost));
-  std::memcpy(pinned, host, bytes);
-  CANN_CALL(cann, aclrtMemcpyAsync, to, bytes, pinned, bytes, cann::ACL_MEMCPY_HOST_TO_DEVICE,
-            stream());
+  const BlockPtr pinned = Allocate(bytes, Space::kPinnedHost);
+  Hold(pinned);
+  std::memcpy(pinned->data, host, bytes);
+  Transfer(to, pinned->data, bytes, cann::ACL_MEMCPY_HOST_TO_DEVICE);
 }
 
 void Submission::Download(void* host, const void* from, size_t bytes) {
@@ -105,7 +140,7 @@ void Submission::Yield(const std::function<void()>& action) {
 
 FuturePtr Submission::Commit() {
   queued_ = false;
-  return device_.Record(std::move(inputs_), held_);
+  return device_.Record(std::move(inputs_), std::move(held_));
 }
 
 }  // namespace npu

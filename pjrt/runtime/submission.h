@@ -19,16 +19,22 @@ class Submission {
   // The stream, for queueing work on.
   cann::aclrtStream stream();
 
-  BlockPtr Allocate(size_t bytes);
+  Timeline& timeline() { return device_.timeline_; }
+
+  BlockPtr Allocate(size_t bytes, Space space = Space::kDevice);
+  // Waits for the stream, and gives CANN back all the memory that nothing uses.
+  void ReleaseMemory();
   // Scratch memory for the next operator.
   void* Workspace(size_t bytes);
 
   // If `input` fails, so does this submission.
   void DependOn(const FuturePtr& input);
-  // Keeps `resource` alive until the work is done.
+  // Keeps `resource` alive until the work up to the next fence is done.
   void Hold(std::shared_ptr<const void> resource) { held_.push_back(std::move(resource)); }
 
   void Copy(void* to, const void* from, size_t bytes);
+  // A copy of the first `bytes` of a block, in either space.
+  BlockPtr Clone(const BlockPtr& from, size_t bytes, Space space);
   // `host` may change as soon as this returns.
   void Upload(void* to, const void* host, size_t bytes);
   // Both wait for all the queued work.
@@ -43,6 +49,8 @@ class Submission {
   FuturePtr Commit();
 
  private:
+  void Transfer(void* to, const void* from, size_t bytes, cann::aclrtMemcpyKind kind);
+
   Device& device_;
   std::optional<cann::ContextKeeper> callers_context_;
   std::unique_lock<std::mutex> lock_;

@@ -67,6 +67,6 @@ def pad(op: Op, x: Value, fill: Value) -> Value:
 
 
 @imports("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard")
-@custom_calls("Sharding", "LayoutConstraint")
+@custom_calls("Sharding", "LayoutConstraint", "annotate_device_placement")
 def advice(op: Op, *operands: Value) -> tuple[Value, ...]:
     return operands

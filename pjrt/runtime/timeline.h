@@ -1,0 +1,67 @@
+// What a card did and when, kept while a profiler runs.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "pjrt/cann/driver.h"
+
+namespace npu {
+
+// All methods but OnHost need the card's context.
+class Timeline {
+ public:
+  struct Interval {
+    std::string name;
+    int64_t begin;  // Nanoseconds since the Unix epoch.
+    int64_t end;
+  };
+  struct Intervals {
+    std::vector<Interval> stream;
+    std::vector<Interval> host;
+  };
+
+  explicit Timeline(const cann::Driver& driver) : driver_(driver) {}
+
+  static inline std::atomic<bool> recording = false;
+
+  // Runs `queue`, and has the card time the work that it puts on `stream`. `name` gives a string.
+  template <class Name, class Queue>
+  void OnStream(cann::aclrtStream stream, Name&& name, Queue&& queue) {
+    if (!recording.load(std::memory_order_relaxed)) return queue();
+    Mark(stream, "");
+    queue();
+    Mark(stream, name());
+  }
+
+  // The same for work that is over when `work` returns.
+  template <class Name, class Work>
+  void OnHost(Name&& name, Work&& work) {
+    if (!recording.load(std::memory_order_relaxed)) return work();
+    const int64_t begin = Now();
+    work();
+    std::lock_guard lock(mutex_);
+    intervals_.host.push_back({name(), begin, Now()});
+  }
+
+  // Waits for the work that is being timed.
+  Intervals Take();
+
+ private:
+  static int64_t Now();
+  // An event in the stream. One with a name ends the interval that the one before it began.
+  void Mark(cann::aclrtStream stream, std::string name);
+  void Record(std::string name);
+  void ReadMarks();
+
+  const cann::Driver& driver_;
+  std::mutex mutex_;
+  cann::aclrtStream stream_ = nullptr;
+  std::vector<cann::aclrtEvent> events_;  // The first `marks_.size()` are in the stream.
+  std::vector<std::string> marks_;
+  Intervals intervals_;
+};
+
+}  // namespace npu

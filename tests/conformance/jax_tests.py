@@ -76,6 +76,9 @@ def _run_suite(name, path, options):
 
     wanted, again = runner.selection(options), runner.rerun_policy(options)
     outcomes = runner.run(on_npu, wanted, options.timeout, again)
+    skipped = {test for test, outcome in outcomes.items() if outcome.status == "skipped"}
+    lifted = runner.run(unskipped, skipped.__contains__, options.timeout, again) if skipped else {}
+    outcomes |= lifted
     passed = {test for test, outcome in outcomes.items() if outcome.status == "passed"}
     baseline = runner.run(on_cpu, lambda t: wanted(t) and t not in passed, options.timeout)
     failures = {
@@ -83,18 +86,12 @@ def _run_suite(name, path, options):
         for test, outcome in baseline.items()
         if outcome.status == "passed"
     }
-    skipped = {test for test, outcome in failures.items() if outcome.status == "skipped"}
-    lifted = runner.run(unskipped, skipped.__contains__, options.timeout, again) if skipped else {}
-    lifted = {test: outcome for test, outcome in lifted.items() if outcome.status != "skipped"}
-    for test, outcome in lifted.items():
-        failures[test] = Outcome("skipped", outcome.detail or "it passes if it is not skipped")
 
     counts = collections.Counter(
         tests=len(outcomes),
         passed=len(passed),
         failed=len(failures),
-        skipped=len(skipped),
-        passed_unskipped=sum(outcome.status == "passed" for outcome in lifted.values()),
+        unskipped=len(passed & skipped),
         crashed=sum(outcome.status in ("crashed", "hung") for outcome in outcomes.values()),
     )
     print(f"{name}: {_summary(counts)}")
@@ -107,8 +104,7 @@ def _summary(counts):
     return (
         f"{runner.share(counts['passed'], counts['passed'] + counts['failed'])} pass, "
         f"out of {counts['tests']:,} in all. {counts['crashed']} crash or hang. "
-        f"{counts['skipped']} of the failures are skips, "
-        f"of which {counts['passed_unskipped']} pass when they are run."
+        f"{counts['unskipped']} of the passes ran only once their skips were lifted."
     )
 
 

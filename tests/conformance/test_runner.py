@@ -31,7 +31,7 @@ class Test(unittest.TestCase):
 
     @jtu.run_on_devices("cpu")
     def test_skipped(self):
-        pass
+        assert ON_NPU
 """
 
 
@@ -39,17 +39,17 @@ def test_counts_survives_and_resumes(tmp_path):
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests/small_test.py").write_text(SUITE)
 
-    def run(*options):
+    def run(*options, status=1):
         command = [sys.executable, runner.HERE / "jax_tests.py", tmp_path, "small", *options]
         done = subprocess.run([*command, "--results", tmp_path], capture_output=True, text=True)
-        assert done.returncode == 1, done.stderr
+        assert done.returncode == status, done.stderr
         return done.stdout
 
     first = run("--timeout", "3")
-    assert "1 of 4 (25.00%) pass, out of 5 in all. 2 crash or hang." in first
-    assert "1 of the failures are skips, of which 1 pass" in first
+    assert "2 of 4 (50.00%) pass, out of 5 in all. 2 crash or hang." in first
+    assert "1 of the passes ran only once their skips were lifted" in first
     assert "CRASHED Test.test_crashes" in first and "HUNG Test.test_hangs" in first
 
     (tmp_path / "tests/small_test.py.mended").touch()
-    assert "3 of 4 (75.00%) pass" in run("--rerun", "failures")
+    assert "4 of 4 (100.00%) pass" in run("--rerun", "failures", status=0)
     assert (tmp_path / "tests/small_test.py.runs").read_text() == "npu"

@@ -90,6 +90,16 @@ def test_variadic(fusion, name):
     check(fn, with_ties(shape), random(shape, np.int32))
 
 
+@pytest.mark.parametrize("name", ["wide_padding", "long", "both_dilations"])
+def test_padding_takes_no_part(fusion, name):
+    shape, *how = (WINDOWS | DILATED)[name]
+
+    def fn(x, y):
+        return lax.reduce_window((x, y), (1.0, 2.0), lambda a, b: (a[0] + b[0], a[1] + b[1]), *how)
+
+    check(fn, with_ties(shape), -with_ties(shape), tol=0)
+
+
 @pytest.mark.parametrize("name", ["nhwc", "uneven", "gaps", "long"])
 def test_select_and_scatter_with_any_bodies(fusion, name):
     shape, size, strides, padding = WINDOWS[name]

@@ -14,7 +14,7 @@ from xla_lowering.frontend.registry import imports
 from xla_lowering.frontend.scan import direction_of, scan, scan_as_tree
 from xla_lowering.ir import dtypes, ops, parts, windows
 from xla_lowering.ir.value import Value, expands, make
-from xla_lowering.ir.windows import Slide, Window
+from xla_lowering.ir.windows import Combine, Slide, Window
 
 
 def window_of(
@@ -76,6 +76,17 @@ def pool(out: Value, x: Value, *, kind: str, window: Window) -> Value:
     return reduce_without_pooling(x, kind, window)
 
 
+def _skipping_absent(combine: Combine) -> Combine:
+    """`combine`, on tuples that start with whether the rest is there at all."""
+
+    def skipping(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        (has_a, *a), (has_b, *b) = earlier, later
+        both = [ops.select(has_a, xy, y) for xy, y in zip(combine(a, b), b)]
+        return [has_a | has_b, *(ops.select(has_b, xy, x) for xy, x in zip(both, a))]
+
+    return skipping
+
+
 @imports("reduce_window")
 def reduce_window(op: Op, *operands: Value) -> Sequence[Value]:
     body, count = op.body(), len(operands) // 2
@@ -95,5 +106,8 @@ def reduce_window(op: Op, *operands: Value) -> Sequence[Value]:
     if direction := direction_of(window, inputs[0].shape):
         scanned = scan_as_tree(inputs, combine, *direction)
         return combine([init.broadcast_to(shape) for init in inits], scanned)
-    padded = [windows.pad(x, init, window) for x, init in zip(inputs, inits)]
-    return windows.fold(padded, window, combine, inits)
+    # As on XLA:CPU, padding takes no part, so an initial value that is no identity counts once.
+    flagged = [ops.full(inputs[0].shape, True, dtypes.BOOL), *inputs]
+    padded = [windows.pad(x, 0, window) for x in flagged]
+    initial = [ops.constant(True, dtypes.BOOL), *inits]
+    return windows.fold(padded, window, _skipping_absent(combine), initial)[1:]

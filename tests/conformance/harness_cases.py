@@ -16,7 +16,7 @@ HARNESSES = {each.fullname: each for each in test_harnesses.all_harnesses if eac
 # Floats are held to JAX's own default tolerance, except in these groups.
 # The order of a sum is free, so its error goes with its largest result, not with each one.
 SUMS = {"dot_general", "conv_general_dilated", "fft", "cumsum", "cumlogsumexp"}
-SUMS |= {"reduce", "reduce_sum", "reduce_window_add"}
+SUMS |= {"reduce", "reduce_sum", "reduce_window_add", "scatter_add"}
 # The matrix's condition amplifies those errors. In single precision they get 1e-4.
 SOLVERS = {"cholesky", "qr", "svd", "eig", "eigh", "lu"}
 SOLVERS |= {"triangular_solve", "tridiagonal_solve", "custom_linear_solve"}
@@ -24,6 +24,10 @@ SOLVERS |= {"triangular_solve", "tridiagonal_solve", "custom_linear_solve"}
 
 def _adjoint(x):
     return np.conj(np.swapaxes(x, -1, -2))
+
+
+def _cholesky(harness, a, factor):
+    return (np.tril(factor),)
 
 
 def _qr(harness, a, q, r):
@@ -49,8 +53,9 @@ def _eig(harness, a, w, *vectors):
     return np.sort(w.real), np.sort(w.imag), *residuals, *norms
 
 
-# The signs and phases of these factors are free. What is compared is what they determine.
-INVARIANTS = {"qr": _qr, "svd": _svd, "eigh": _eigh, "eig": _eig}
+# The signs and phases of these factors are free, as is the upper triangle of Cholesky's.
+# What is compared is what they determine.
+INVARIANTS = {"cholesky": _cholesky, "qr": _qr, "svd": _svd, "eigh": _eigh, "eig": _eig}
 
 
 def _arguments(harness):

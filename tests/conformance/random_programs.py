@@ -99,8 +99,8 @@ def _assert_identical(actual, expected, signed_zeros, name):
         np.testing.assert_array_equal(*signs, f"the signs of the zeros of {name}")
 
 
-def search(examples, seed):
-    """Raises the failure of the shortest program that it finds to have one."""
+def search(examples, seed, shrink=False):
+    """Raises the first failure, or with `shrink` that of the shortest program that has one."""
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
@@ -108,7 +108,7 @@ def search(examples, seed):
         deadline=None,
         database=None,
         report_multiple_bugs=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(SEEDS, strategies.lists(SEEDS, min_size=6, max_size=24, unique=True))
@@ -122,6 +122,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--examples", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--shrink", action="store_true", help="spend minutes to shorten a failure")
     options = parser.parse_args()
-    search(options.examples, options.seed)
+    search(options.examples, options.seed, options.shrink)
     print(f"{options.examples} programs agree.")

@@ -1,8 +1,55 @@
-"""Gathers elementwise ops, views, reductions and gathers into kernels."""
+"""Gathers elementwise ops, views, reductions and gathers into kernels.
 
-from xla_lowering.ir.graph import Graph, rewrite
-from xla_lowering.ir.value import expands
+statements   which values are computed once; the rest are computed wherever they are read
+merging      statements into loop nests, and in loops small nests into one kernel
+kernels      each kernel as a Group, which an Emitter turns into Code
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xla_lowering.fusion import split  # noqa: F401  (It adds its rules to `expands`.)
+from xla_lowering.fusion.group import Emitter
+from xla_lowering.fusion.kernels import Kernel
+from xla_lowering.fusion.merging import into_kernels, into_nests, separate_steps
+from xla_lowering.fusion.statements import find_statements
+from xla_lowering.ir.graph import Graph, rewrite, substitute
+from xla_lowering.ir.value import Value, building, current_scope, make_many
 
 
-def fuse(graph: Graph) -> Graph:
-    return rewrite(graph, expands)
+def fuse(graph: Graph, emitter: Emitter) -> Graph:
+    # At the top level each nest is a kernel: it runs once, and alone it is likelier to be cached.
+    return _fuse(rewrite(graph, emitter.rules), emitter, most_nests=1)
+
+
+def _fuse(graph: Graph, emitter: Emitter, most_nests: int) -> Graph:
+    nests = into_nests(separate_steps(graph, find_statements(graph, emitter.takes)))
+    needed = {*graph.results, *(x for nest in nests for x in nest.needs)}
+    replaced: dict[Value, Value] = {}
+
+    def on_region(region: Graph) -> Graph:
+        return _fuse(region, emitter, emitter.most_nests)
+
+    with building():
+        for steps in into_kernels(nests, most_nests):
+            if steps[0].statements:
+                kernel = Kernel(steps, needed)
+                replaced.update(zip(kernel.outputs, _launch(kernel, emitter, replaced)))
+            else:
+                substitute(steps[0].makes, replaced, (), on_region)
+    return Graph(graph.parameters, tuple(replaced.get(x, x) for x in graph.results))
+
+
+def _launch(kernel: Kernel, emitter: Emitter, replaced: dict[Value, Value]) -> Sequence[Value]:
+    operands = {x: replaced.get(x, x) for x in kernel.operands}
+    if (code := emitter.emit(kernel.group())) is None:
+        return substitute(kernel.nodes, operands, kernel.outputs)
+    scope = current_scope.get()
+    scope.source, scope.position = kernel.source, min(x.order[0] for x in kernel.outputs)
+    types, attributes = [x.type for x in kernel.outputs], kernel.attributes()
+    outputs = make_many(
+        "kernel", [operands[x] for x in kernel.operands], types, code=code, **attributes
+    )
+    scope.position = 0
+    return outputs

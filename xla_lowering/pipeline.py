@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from xla_lowering import fusion
 from xla_lowering.emulate import split_complex, widen_narrow
 from xla_lowering.frontend import import_module
 from xla_lowering.host import HostFunction
@@ -32,11 +33,15 @@ class Compiled:
     report: Report
 
 
+def fuse(graph: Graph) -> Graph:
+    from xla_lowering import llvm  # It takes a while to load.
+
+    return fusion.fuse(graph, llvm.EMITTER)
+
+
 def _passes(target: Target) -> list[Callable[[Graph], Graph]]:
     passes: list[Callable[[Graph], Graph]] = [split_complex, widen_narrow]
     if target.fusion:
-        from xla_lowering.fusion import fuse  # LLVM takes a while to load.
-
         passes.append(fuse)
     return [*passes, recognise, legalise]
 

@@ -1,0 +1,26 @@
+"""The simulator's fused kernels: explicit vector code, compiled for this processor.
+
+    void kernel(void* const* pointers, int64_t block, int64_t blocks)
+
+LLVM only selects instructions. Vectorising, hoisting and sharing are done as the text is written,
+which is what keeps a compile to a few milliseconds.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from xla_lowering.fusion.group import Code, Emitter, Group
+from xla_lowering.ir.value import expands
+from xla_lowering.llvm import machine
+from xla_lowering.llvm.builder import SYMBOL
+from xla_lowering.llvm.nest import write_kernel
+
+
+@functools.lru_cache(maxsize=1024)
+def emit(group: Group) -> Code:
+    text, blocks = write_kernel(group)
+    return Code(machine.compile_object(text), SYMBOL, blocks)
+
+
+EMITTER = Emitter(emit, rules=expands, most_nests=32)

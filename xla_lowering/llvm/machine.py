@@ -1,0 +1,29 @@
+"""From LLVM's text to an object file that the simulator can load."""
+
+from __future__ import annotations
+
+import functools
+
+import llvmlite.binding as llvm
+
+
+@functools.cache
+def _host() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=1,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def compile_object(text: str, machine: llvm.TargetMachine | None = None) -> bytes:
+    machine = machine or _host()
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    # A context keeps every constant that it has seen, so each kernel has its own.
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        module.verify()
+        return machine.emit_object(module)

@@ -1,0 +1,151 @@
+"""A group's nests, as the body of a kernel."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from xla_lowering.fusion.group import REDUCTIONS, Group, Nest, as_rows
+from xla_lowering.ir.dtypes import BOOL
+from xla_lowering.ir.graph import ancestors
+from xla_lowering.ir.value import Value
+from xla_lowering.llvm import arithmetic
+from xla_lowering.llvm.builder import Builder, Reg, select
+from xla_lowering.llvm.elements import Elements, Reader
+from xla_lowering.llvm.index import Cut, Index, Lanes, Split
+from xla_lowering.llvm.loops import Loops
+from xla_lowering.llvm.memory import Array
+from xla_lowering.llvm.reductions import reduction_for
+
+_BLOCK_WORK = 1 << 17  # Instructions on elements that repay handing them to another core.
+_ACCESS_WORK = 4
+_MOST_BLOCKS = 64
+
+
+def write_kernel(group: Group) -> tuple[str, int]:
+    """Its text, and the number of blocks to launch."""
+    graph, b = group.graph, Builder()
+    arrays = {}
+    for i, x in enumerate([*graph.parameters, *graph.results]):
+        slot = b.pointer(f"getelementptr ptr, ptr %pointers, i64 {i}")
+        arrays[x] = Array(b.pointer(f"load ptr, ptr {slot}"), x.dtype)
+    readers: dict[Value, Reader] = {x: arrays[x].load for x in graph.parameters}
+    for nest in group.nests:
+        loops = Loops(nest)
+        while True:
+            blocks = _blocks_for(loops, len(arrays)) if len(group.nests) == 1 else 1
+            try:
+                with b.attempt():
+                    _NestWriter(b, loops, arrays, dict(readers)).write(is_shared=blocks > 1)
+                break
+            except (Cut, Split) as request:
+                loops = loops.granting(request)
+        readers |= {x: arrays[x].load for stage in nest.stages for x in stage if x in arrays}
+    return b.text(), blocks
+
+
+def _blocks_for(loops: Loops, arrays: int) -> int:
+    nest, first = loops.nest, loops.nest.stages[0][0]
+    # Of the updates to one row the last should win whole, so only a window's are shared.
+    if not loops.shared_axis or (first.op == "put" and _reads_an_array(first.operands[1])):
+        return 1
+    work = nest.cost + _ACCESS_WORK * min(arrays, 4) * nest.domain.size
+    return max(min(work // _BLOCK_WORK, loops.trips(loops.shared_axis), _MOST_BLOCKS), 1)
+
+
+def _reads_an_array(x: Value) -> bool:
+    return any(node.op == "parameter" and node.size > 1 for node in ancestors([x]))
+
+
+def _holding(reg: Reg) -> Reader:
+    return lambda *_: reg
+
+
+class _NestWriter:
+    """A point's stores follow all its loads, so that a result may take an argument's place."""
+
+    def __init__(
+        self, b: Builder, loops: Loops, arrays: dict[Value, Array], readers: dict[Value, Reader]
+    ) -> None:
+        self.nest: Nest = loops.nest
+        self.b, self.loops, self.arrays, self.readers = b, loops, arrays, readers
+        self.lanes = Lanes(b, loops.width)
+        self.elements = Elements(self.lanes, readers, loops.may_split)
+        columns = self.nest.domain.columns
+        self.stashes = {
+            x: Array(b.stack(columns * x.dtype.itemsize), x.dtype, is_written=True)
+            for x in self.nest.stashed
+        }
+        self.column = Index()
+
+    def write(self, is_shared: bool) -> None:
+        self.loops.run(self.lanes, False, self._row, is_shared=is_shared)
+
+    def _row(self, row: Index, _: Sequence[Reg]) -> Sequence[Reg]:
+        members = [x for stage in self.nest.stages for x in stage]
+        if members[0].op == "put":
+            put, updates = members[0], members[0].operands[2]
+            at = self.elements.indexed(put, updates.shape, row)
+            self.arrays[put].store(self.lanes, at, self.elements.at(updates, row))
+            return ()
+        self._forget(members)
+        rows = self.nest.domain.rows
+        for stage in self.nest.stages:
+            of_row = [x for x in stage if x.size == rows and x.op not in REDUCTIONS]
+            self._compute(of_row, row)
+            if len(of_row) < len(stage):
+                self._pass_along(row, [x for x in stage if x not in of_row])
+        self._store([x for x in members if x.size == rows], row)
+        return ()
+
+    def _forget(self, statements: Sequence[Value]) -> None:
+        """Each piece of a loop computes them anew."""
+        for x in statements:
+            self.readers.pop(x, None)
+
+    def _compute(self, statements: Sequence[Value], position: Index) -> None:
+        for x in statements:
+            self.readers[x] = _holding(self.elements.at(x, position))
+
+    def _store(self, statements: Sequence[Value], position: Index) -> None:
+        for x in statements:
+            if x in self.arrays:
+                self.arrays[x].store(self.lanes, position, self.readers[x](self.lanes, position))
+            elif x in self.stashes:
+                self.stashes[x].store(
+                    self.lanes, self.column, self.readers[x](self.lanes, position)
+                )
+
+    def _pass_along(self, row: Index, statements: Sequence[Value]) -> None:
+        lanes, along_rows = self.lanes, self.loops.along_rows
+        points = [x for x in statements if x.op not in REDUCTIONS]
+        reductions = [reduction_for(lanes, x) for x in statements if x.op in REDUCTIONS]
+        initial = [[x.splat(lanes.width) for x in each.start()] for each in reductions]
+
+        def states(flat: Sequence[Reg]) -> list[list[Reg]]:
+            rest = iter(flat)
+            return [list(itertools.islice(rest, len(state))) for state in initial]
+
+        def point(column: Index, carried: Sequence[Reg]) -> Sequence[Reg]:
+            self.column, position = column, row * self.nest.domain.columns + column
+            self._forget(points)
+            self._compute(points, position)
+            following = []
+            for each, state in zip(reductions, states(carried)):
+                at = self.elements.locate(as_rows(each.node), position)
+                x = arithmetic.widen(self.elements.at(each.node.operands[0], at))
+                if along_rows and lanes.used < lanes.width:
+                    in_use = self.b.vector([i < lanes.used for i in range(lanes.width)], BOOL)
+                    x = select(in_use, x, each.identity)
+                following += each.step(state, x, column)
+            self._store(points, position)
+            return following
+
+        final = self.loops.run(lanes, True, point, [x for state in initial for x in state])
+        for each, state in zip(reductions, states(final)):
+            self.readers[each.node] = _holding(each.finish(state, folds_lanes=along_rows))
+        for x in points:
+            if x in self.arrays:
+                self.readers[x] = Array(self.arrays[x].pointer, x.dtype, is_written=True).load
+            elif x in self.stashes:
+                self.readers[x] = lambda lanes, _, x=x: self.stashes[x].load(lanes, self.column)  # type: ignore[misc]

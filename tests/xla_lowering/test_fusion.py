@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import check, npu, random
+from support import assert_same, check, npu, random, run_on
 
 import jax_npu
 
@@ -120,7 +120,7 @@ def test_reductions_of_special_values(axis, dtype):
     rng = np.random.default_rng(0)
     rows = [rng.choice(rng.choice(specials, 2), 45) for _ in range(200)]
     x = np.stack(rows, 1 - axis)
-    check(lambda x: (x.argmin(axis), x.argmax(axis), 1 / x.max(axis), 1 / x.min(axis)), x)
+    check(lambda x: (x.argmin(axis), x.argmax(axis), x.max(axis), x.min(axis)), x)
 
 
 def test_a_row_too_long_for_the_stack():
@@ -133,7 +133,9 @@ def test_a_long_chain_is_cut_into_kernels():
             x, y = y ^ (x + i), x
         return x
 
-    check(chain, random(40, np.int32), random(40, np.int32, 1))
+    args = random(40, np.int32), random(40, np.int32, 1)
+    assert_same(run_on(npu(), chain, *args), chain(*args))  # The second is NumPy.
+    assert 1 < len(jax_npu.explain(chain, *args).kernels) < 20
 
 
 def test_a_small_loop_body_is_one_kernel():

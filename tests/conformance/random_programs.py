@@ -18,10 +18,10 @@ from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain
 
 SEEDS = strategies.integers(0, 2**32 - 1)
-# XLA:CPU's fusions overwrite a slice while they still read it, and its reductions in the YNN
-# library lose NaN. The reference runs without both.
+# XLA:CPU's fusions overwrite a slice while they still read it, its simplifier misplaces slices of
+# strided slices, and its reductions in the YNN library lose NaN. The reference runs without them.
 PLAIN_XLA = {
-    "xla_disable_hlo_passes": "fusion",
+    "xla_disable_hlo_passes": "fusion,algsimp",
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_backend_optimization_level": 0,
 }

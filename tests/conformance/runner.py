@@ -9,6 +9,7 @@ import dataclasses
 import faulthandler
 import fnmatch
 import functools
+import gc
 import json
 import multiprocessing
 import os
@@ -44,7 +45,10 @@ def _serve(suite, connection):
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     faulthandler.enable()
+    gc.disable()  # A suite is millions of objects that live to the end.
     tests = suite.load()
+    gc.freeze()
+    gc.enable()
     connection.send(list(tests))
     while True:
         name, start = connection.recv(), time.process_time()
@@ -97,22 +101,28 @@ def run(suite, wanted, timeout, again=lambda outcome: False):
     One that the journal has is run only if `again` holds of its outcome there.
     """
     suite.journal.parent.mkdir(parents=True, exist_ok=True)
-    outcomes, worker = read_journal(suite.journal), Worker(suite)
+    outcomes, worker = read_journal(suite.journal), None
+    index = suite.journal.with_suffix(".names")  # To load a suite takes as long as many tests.
     try:
-        names = list(filter(wanted, worker.names))
+        if not index.exists():
+            worker = Worker(suite)
+            index.write_text(json.dumps(worker.names))
+        names = list(filter(wanted, json.loads(index.read_text())))
         pending = [name for name in names if name not in outcomes or again(outcomes[name])]
         progress = Progress(suite.name, len(pending))
         with suite.journal.open("a", buffering=1) as journal:
             journal.write("\n")
             for name in pending:
+                worker = worker or Worker(suite)
                 outcome = outcomes[name] = worker.run(name, timeout)
                 journal.write(json.dumps({"test": name, "outcome": outcome}) + "\n")
                 progress.count(outcome.status)
                 if outcome.status in ("crashed", "hung"):
                     worker.stop()
-                    worker = Worker(suite)
+                    worker = None
     finally:
-        worker.stop()
+        if worker:
+            worker.stop()
     return {name: outcomes[name] for name in names}
 
 

@@ -1,6 +1,7 @@
 #include "simulator/kernel_symbols.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <map>
@@ -55,6 +56,9 @@ const void* KernelSymbol(const std::string& name) {
       {"memcpy", Address(memcpy)},
       {"memmove", Address(memmove)},
       {"memset", Address(memset)},
+      // What the vendor's CPU reference calls, when it stands in for a card.
+      {"malloc", Address(malloc)},
+      {"free", Address(free)},
 #if defined(__x86_64__)
       {"__extendhfsf2", Address(Convert<float, _Float16>)},
       {"__truncsfhf2", Address(Convert<_Float16, float>)},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xla_lowering import fusion
 from xla_lowering.emulate import split_complex, widen_narrow
@@ -19,11 +19,15 @@ from xla_lowering.program import Program
 from xla_lowering.recognise import recognise
 from xla_lowering.report import Report
 
+if TYPE_CHECKING:
+    from xla_lowering.hfusion.bishengir import Bishengir
+
 
 @dataclasses.dataclass(frozen=True)
 class Target:
     fusion: bool
     release: Release = COMPLETE
+    bishengir: Bishengir | None = None  # Makes the fused kernels, if they are for a card.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +43,13 @@ def fuse(graph: Graph) -> Graph:
     return fusion.fuse(graph, llvm.EMITTER)
 
 
-def _passes(target: Target) -> list[Callable[[Graph], Graph]]:
+def _passes(target: Target, refusals: list[str]) -> list[Callable[[Graph], Graph]]:
     passes: list[Callable[[Graph], Graph]] = [split_complex, widen_narrow]
-    if target.fusion:
+    if target.fusion and target.bishengir:
+        from xla_lowering.hfusion import CardFusion
+
+        passes.append(CardFusion(target.bishengir, refusals.append).fuse)
+    elif target.fusion:
         passes.append(fuse)
     return [*passes, recognise, legalise]
 
@@ -52,12 +60,13 @@ def compile_module(
     """Compiles an MLIR module. `observe` is shown each stage, by name."""
     graph, signature = import_module(module)
     observe("import", graph)
-    for each in _passes(target):
+    refusals: list[str] = []
+    for each in _passes(target, refusals):
         with target.release.targeted():
             graph = each(graph)
         observe(each.__name__, graph)
     plan = Plan(graph, signature.donations)
     program, assembly = assemble(plan, signature)
-    report = Report(tuple(assembly.rows), plan.arena_bytes)
+    report = Report(tuple(assembly.rows), plan.arena_bytes, tuple(refusals))
     observe("plan", report)
     return Compiled(program, tuple(assembly.host_functions), report)

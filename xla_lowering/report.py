@@ -56,6 +56,7 @@ class Report:
     _rows: tuple[Row, ...]
     temp_bytes: int
     """The memory that one run needs beside its arguments and results."""
+    _refusals: tuple[str, ...] = ()  # For each group that a card runs unfused: where, and why.
 
     @property
     def kernels(self) -> list[str]:
@@ -83,5 +84,6 @@ class Report:
             table.append((row.label, f"{row.outputs:.48}", f"{row.bytes_moved:,}", row.source))
         a, b, c, _ = (max(map(len, column)) for column in zip(*table))
         lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
+        lines += [f"not fused: {refusal}" for refusal in self._refusals]
         totals = f"launches: {len(self.kernels)}, bytes moved: {self.bytes_moved:,}"
         return "\n".join([*lines, f"{totals}, temporary bytes: {self.temp_bytes:,}"])

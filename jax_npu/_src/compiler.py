@@ -16,7 +16,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from jax_npu._src import driver, jax_internals, serialization
 from jax_npu._src.settings import settings
-from jax_npu._src.toolchain import toolchain
+from jax_npu._src.toolchain import bishengir, toolchain
 
 if TYPE_CHECKING:
     from xla_lowering.host import HostFunction
@@ -48,11 +48,14 @@ def _dumper(module: Any) -> Callable[[str, object], None]:
     return dump
 
 
-def _lower(module: Any) -> Compiled:
+def _lower(module: Any, for_card: bool = False) -> Compiled:
     from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
 
     cann = driver.load()
     target = pipeline.Target(toolchain().fusion, release=pipeline.Release(cann.name, cann.missing))
+    if for_card or not driver.is_simulated():
+        vendors = bishengir(for_running=not for_card)
+        target = dataclasses.replace(target, fusion=bool(vendors), bishengir=vendors)
     return pipeline.compile_module(module, target, _dumper(module))
 
 
@@ -79,9 +82,9 @@ def _parse(code: bytes) -> Any:
         raise ValueError(f"the NPU cannot read this StableHLO: {error}") from None
 
 
-def report_on(module: Any) -> Report:
+def report_on(module: Any, for_card: bool = False) -> Report:
     code = jax_internals.portable_artifact(module, stablehlo.get_current_version())
-    return _lower(_parse(code)).report
+    return _lower(_parse(code), for_card).report
 
 
 def _pinned_results(module: Any) -> list[int]:

@@ -9,10 +9,14 @@ import importlib.metadata
 import platform
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xla_lowering
 from jax_npu._src import driver
 from jax_npu._src.settings import settings
+
+if TYPE_CHECKING:
+    from xla_lowering.hfusion.bishengir import Bishengir
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +49,26 @@ def _instruction_sets() -> frozenset[str]:
     return frozenset([platform.machine(), *filter(re.compile(f"{x86}|{arm}").match, flags)])
 
 
+def bishengir(for_running: bool) -> Bishengir | None:
+    """The compiler of a card's fused kernels. A card has them only when the user asks."""
+    if settings().fusion != "on":
+        return None
+    from xla_lowering.hfusion.bishengir import Bishengir
+
+    return Bishengir.find(for_running)
+
+
 @functools.cache
 def toolchain() -> Toolchain:
     simulated, fusion = driver.is_simulated(), settings().fusion
-    if fusion == "on" and not simulated:
-        raise ValueError("JAX_NPU_FUSION=on needs the simulator: a card runs unfused")
     folders = Path(xla_lowering.__file__).parent, Path(__file__).parent
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    texts = [path.read_bytes() for path in sources]
+    if not simulated and (vendors := bishengir(for_running=True)):
+        texts.append(vendors.identity.encode())
     return Toolchain(
         version=importlib.metadata.version("jax-npu"),
-        compiler=_digest(b"".join(path.read_bytes() for path in sources)),
+        compiler=_digest(b"".join(texts)),
         driver=driver.load().name,
         fusion=fusion == "on" or (fusion == "auto" and simulated),
         cpu=_instruction_sets(),

@@ -8,7 +8,7 @@ from declarations import OPERATORS
 from faulty_cases import catalogue
 
 from jax_npu._src import driver
-from jax_npu._src.check.case import _compare
+from jax_npu._src.check.case import compare
 from jax_npu._src.check.cases import all_cases
 from jax_npu._src.check.command import check
 
@@ -72,4 +72,4 @@ def test_the_command(tmp_path, arguments, settings, status, message):
     ],
 )
 def test_comparison(actual, expected, matches):
-    assert (not _compare(np.float32(actual), np.float32(expected), 1).failure) == matches
+    assert (not compare(np.float32(actual), np.float32(expected), 1).failure) == matches

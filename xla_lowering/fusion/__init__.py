@@ -48,6 +48,8 @@ def _launch(kernel: Kernel, emitter: Emitter, replaced: dict[Value, Value]) -> S
     scope = current_scope.get()
     scope.source, scope.position = kernel.source, min(x.order[0] for x in kernel.outputs)
     types, attributes = [x.type for x in kernel.outputs], kernel.attributes()
+    if not emitter.overwrites:
+        attributes["overwritable"] = frozenset(attributes["in_place"])
     outputs = make_many(
         "kernel", [operands[x] for x in kernel.operands], types, code=code, **attributes
     )

@@ -104,3 +104,4 @@ class Emitter:
     takes: Callable[[Value], bool] = lambda _: True  # Which of the fusible nodes may join groups.
     rules: Rules = dataclasses.field(default_factory=Rules)  # These prepare the graph.
     most_nests: int = 1  # In one kernel.
+    overwrites: bool = True  # A result may share memory with an input that is read in step.

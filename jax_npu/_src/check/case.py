@@ -39,7 +39,7 @@ class Case:
 
     def inputs(self) -> list[np.ndarray]:
         rng, dtype = np.random.default_rng(0), jnp.dtype(self.dtype)
-        arrays = [_random(rng, shape, dtype) for shape in self.shapes]
+        arrays = [random_array(rng, shape, dtype) for shape in self.shapes]
         if self.edges:
             values = _edges(dtype)
             for array, edges in zip(arrays, np.meshgrid(values, values)):
@@ -52,7 +52,7 @@ class Case:
 
     def run(self) -> Outcome:
         actual, expected = self._results(PLATFORM), self._results("cpu")
-        outcomes = [_compare(a, b, self.slack) for a, b in zip(actual, expected, strict=True)]
+        outcomes = [compare(a, b, self.slack) for a, b in zip(actual, expected, strict=True)]
         return max(outcomes, key=lambda outcome: outcome.error)
 
     def _results(self, platform: str) -> list[np.ndarray]:
@@ -64,7 +64,7 @@ class Case:
             return [np.asarray(x) for x in jax.tree.leaves(runs)]
 
 
-def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def random_array(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if dtype == np.bool_:
         return np.asarray(rng.random(shape) < 0.5)
     if jnp.issubdtype(dtype, jnp.integer):
@@ -83,7 +83,7 @@ def _edges(dtype: np.dtype) -> np.ndarray:
         return np.array(_SPECIAL).astype(dtype)
 
 
-def _compare(actual: np.ndarray, expected: np.ndarray, slack: float) -> Outcome:
+def compare(actual: np.ndarray, expected: np.ndarray, slack: float = 1) -> Outcome:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         kinds = [f"{x.dtype}{list(x.shape)}" for x in (actual, expected)]
         return Outcome(np.inf, f"the result is {kinds[0]}, not {kinds[1]}")

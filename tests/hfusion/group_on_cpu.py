@@ -1,0 +1,50 @@
+"""What XLA:CPU makes of a fusion group."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from xla_lowering.ir.ops import array_of
+
+_LAX = {"subtract": "sub", "multiply": "mul", "divide": "div", "negate": "neg"}
+_LAX |= {"maximum": "max", "minimum": "min", "exponential": "exp"}
+_LAX |= {"exponential_minus_one": "expm1", "log_plus_one": "log1p"}
+_LAX |= {op: f"bitwise_{op}" for op in ("and", "or", "xor", "not")}
+_REDUCTIONS = {
+    "add": jnp.sum,
+    "maximum": jnp.max,
+    "minimum": jnp.min,
+    "and": jnp.all,
+    "or": jnp.any,
+}
+
+
+def _evaluate(node, *operands):
+    match node.op:
+        case "constant":
+            return jnp.asarray(array_of(node))
+        case "view":
+            shape, strides, offset = node.layout
+            along = (lax.broadcasted_iota("int32", shape, i) * n for i, n in enumerate(strides))
+            return operands[0].reshape(-1)[sum(along, offset)]
+        case "convert":
+            return operands[0].astype(node.dtype.numpy)
+        case "bitcast":
+            return lax.bitcast_convert_type(*operands, node.dtype.numpy)
+        case "reduce":
+            return _REDUCTIONS[node.attrs["kind"]](*operands, node.attrs["axes"])
+    return getattr(lax, _LAX.get(node.op, node.op))(*operands)
+
+
+def run_on_cpu(graph, inputs):
+    def function(*arguments):
+        values = dict(zip(graph.parameters, arguments))
+        for node in graph.nodes:
+            if node not in values:
+                values[node] = _evaluate(node, *map(values.get, node.operands))
+        return [values[x] for x in graph.results]
+
+    jitted = jax.jit(function, compiler_options={"xla_allow_excess_precision": False})
+    with jax.default_device(jax.devices("cpu")[0]):
+        return [np.asarray(x) for x in jitted(*inputs)]

@@ -1,0 +1,140 @@
+"""What happens when the vendor's compiler is absent, refuses, crashes or hangs, and its cache."""
+
+import dataclasses
+import importlib.metadata
+import os
+from pathlib import Path
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import pytest
+from mock_cann import SPLIT, install
+from support import check, random, run_python
+
+from jax_npu import explain
+from jax_npu._src import compiler
+from xla_lowering.hfusion.bishengir import Bishengir
+from xla_lowering.hfusion.cache import compile_cached
+
+X = random((9, 20))
+SOURCE = "func.func @kernel(%arg0: tensor<8xf32>) -> (tensor<8xf32>)"
+HIVM = (
+    "func.func @kernel(%a {input_idx<0>}, %b {output_idx<0>}) "
+    "attributes {hacc.block_dim = 7 : i64, hacc.entry, core_type<AIV>}"
+)
+SUCCEEDS = f"echo '{HIVM}' > module.hivm.opt.mlir; echo code > kernel.o"
+
+
+def swish(x):
+    return x / (1 + jnp.exp(-x))
+
+
+def fake(folder, script):
+    path = folder / "bishengir-compile"
+    path.write_text(f"#!/bin/sh\necho >> {folder}/runs\n{script}\n")
+    path.chmod(0o755)
+    return Bishengir(path, hivmc=path, patience=1 if "sleep" in script else 60)
+
+
+def runs(folder):
+    return len((folder / "runs").read_text())
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("echo 'k.mlir:1: error: no such op'; exit 1", "bishengir-compile refused it: no such op"),
+        ("echo 'error: ub overflow! (why)'; exit 1", "bishengir-compile refused it: ub overflow"),
+        ("kill -KILL $$", "bishengir-compile crashed: Killed"),
+        ("sleep 600", "bishengir-compile took more than 1 s"),
+        (f"{SUCCEEDS}; echo 'error: bad link'; exit 1", "hivmc refused it: bad link"),
+        (SUCCEEDS.replace("%b", "%workspace, %b"), "did not make it one vector kernel"),
+    ],
+)
+def test_the_group_runs_unfused_and_explain_says_why(fused, monkeypatch, tmp_path, script, reason):
+    broken, lower = fake(tmp_path, script), compiler._lower
+    monkeypatch.setattr(Bishengir, "find", lambda _: broken)
+    report = explain(swish, X, target="Ascend910B")
+    (line,) = [line for line in str(report).splitlines() if line.startswith("not fused: ")]
+    assert reason in line and __file__ in line
+    assert all(kernel.startswith("aclnn") for kernel in report.kernels)
+    monkeypatch.setattr(compiler, "_lower", lambda module: lower(module, for_card=True))
+    check(swish, X)
+
+
+def test_the_cache(tmp_path):
+    working = fake(tmp_path, SUCCEEDS)
+    for _ in range(2):
+        assert compile_cached(working, SOURCE) == (b"code\n", "kernel", 7)
+    assert runs(tmp_path) == 1
+
+    (entry,) = (tmp_path / "cache/jax-npu/kernels").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-2])
+    assert compile_cached(working, SOURCE).binary == b"code\n"
+    assert compile_cached(dataclasses.replace(working, hivmc=None), SOURCE).binary == b""
+    upgraded = fake(tmp_path, SUCCEEDS.replace("code", "better"))
+    assert compile_cached(upgraded, SOURCE).binary == b"better\n"
+
+
+def test_a_cache_that_cannot_be_written(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
+    assert compile_cached(fake(tmp_path, SUCCEEDS), SOURCE).binary == b"code\n"
+
+
+def test_without_the_extra(fused, monkeypatch):
+    explain(swish, X)
+    absent = mock.Mock(side_effect=importlib.metadata.PackageNotFoundError)
+    monkeypatch.setattr(importlib.metadata, "distribution", absent)
+    with pytest.raises(RuntimeError, match=r"pip install 'jax-npu\[ascend\]'"):
+        explain(swish, X, target="Ascend910B")
+
+
+def test_without_hivmc_a_plan_can_be_shown_but_not_run(vendor, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (kernel,) = explain(swish, X, target="Ascend910B").kernels
+    assert kernel.startswith("fused")
+    with pytest.raises(RuntimeError, match="hivmc, which is not on PATH"):
+        Bishengir.find(for_running=True)
+
+
+def test_the_library_keeps_what_the_compiler_is_bad_at(vendor):
+    def fn(x, i):
+        return jnp.argmin(swish(x), 1), x[i], swish(x).sum(0), i // 3
+
+    report = explain(fn, X, jax.ShapeDtypeStruct((4,), "int32"), target="Ascend910B")
+    library = {"aclnnMinDim", "aclnnIndexSelect", "aclnnReduceSum", "aclnnFloorDivide"}
+    assert library < set(report.kernels) and "not fused" not in str(report)
+
+
+def test_a_card_is_unfused_by_default():
+    assert explain(swish, X).kernels[0].startswith("fused")
+    assert explain(swish, X, target="Ascend910B").kernels[0].startswith("aclnn")
+
+
+def test_an_unknown_target():
+    with pytest.raises(ValueError, match="target is 'Ascend310'; it must be 'Ascend910B'"):
+        explain(swish, X, target="Ascend310")
+
+
+def test_kernels_load_and_launch_through_an_installation(hivmc, tmp_path):
+    result = run_python(
+        f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+        import jax, jax_npu, support
+        from jax_npu._src import driver
+
+        driver._start_simulator()
+        x = support.random((9, 20))
+        support.check(jax.nn.softmax, x)
+        print(*jax_npu.explain(jax.nn.softmax, x).kernels)
+        """,
+        JAX_NPU_DRIVER="cann",
+        JAX_NPU_FUSION="on",
+        ASCEND_HOME_PATH=str(install(tmp_path / "cann", "9.0.0", SPLIT)),
+    )
+    assert result.returncode == 0, result.stderr
+    (kernel,) = result.stdout.split()
+    assert kernel.startswith("fused")
+    assert len(list((tmp_path / "cache/jax-npu/kernels").iterdir())) == 1

@@ -1,0 +1,87 @@
+"""Programs whose kernels the vendor's compiler and CPU reference make, against XLA:CPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import check, npu, random, run_on
+
+from jax_npu import explain
+
+EDGES = [np.nan, np.inf, -np.inf, 0, 1, -1, 0.25, -0.5, 90, -3e9, 3e9, 2**31]
+X, Y, ROW = random((37, 53)), random((37, 53), seed=1), random(53, seed=2)
+A, B = (np.float32(each) for each in np.meshgrid(EDGES, EDGES))
+I, J = (random((37, 53), np.int32, seed) >> np.arange(53, dtype=np.int32) % 32 for seed in (0, 1))  # noqa: E741
+
+
+def layer_norm(x, scale):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5) * scale
+
+
+def order(a, b):
+    return a < b, a <= b, a == b, a != b, jnp.maximum(a, b), jnp.minimum(a, b)
+
+
+def shifts(x):
+    kinds = lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic
+    return [shift(x, x.dtype.type(n)) for shift in kinds for n in (1, 13, 31, 32)]
+
+
+def conversions(x):
+    return [x.astype(dtype) for dtype in ("bool", "int32", "float16", "bfloat16", "float32")]
+
+
+def masks(a, b):
+    p, q, r = a > 0, b > 0, a > b
+    return p & ~q, p ^ r, p <= q, p == r, jnp.where(p, q, r)
+
+
+CASES = {
+    "arithmetic": (lambda a, b: (-a * b + abs(a), a / b - 1, jnp.isfinite(a)), A, B),
+    "functions": (lambda x: (jnp.exp(x), jnp.log(x), jnp.sqrt(x), lax.rsqrt(x), lax.erf(x)), A),
+    "functions near zero": (lambda x: (jnp.tanh(x), jnp.expm1(x), jnp.log1p(x)), A),
+    "float order": (order, A, B),
+    "signed order": (order, I, J),
+    "unsigned order": (order, I.view(np.uint32), J.view(np.uint32)),
+    "integers": (lambda a, b: (a * b - abs(a), -a ^ b | ~b & a), I, J),
+    "shifts": (shifts, I),
+    "masks": (masks, X, Y),
+    "a mask as input": (lambda p, x: jnp.where(p, x, -1) * 2, ROW > 0, X),
+    "from floats": (conversions, A),
+    "from integers": (conversions, I),
+    "from booleans": (conversions, X > 0),
+    "from bytes": (lambda a, b: a / 255 + b.astype("int32"), I.astype("uint8"), J.astype("int8")),
+    "bfloat16": (lambda x, y: jax.nn.gelu(x) * y, X.astype(jnp.bfloat16), Y.astype(jnp.bfloat16)),
+    "float16": (jax.nn.softmax, X.astype(np.float16)),
+    "scalars": (lambda x, s: x * (1 - s), X, np.float32(0.3)),
+    "only scalars": (lambda s: jnp.exp(s) + 1, np.float32(0.3)),
+    "three axes": (lambda x, y: x[:, None] * y[:5, None] + x[:, None], X, ROW),
+    "a reshape across a broadcast": (lambda x, y: (x + y).reshape(6, 24) * 2, A, A[0]),
+    "layer norm": (layer_norm, X, ROW),
+    "its gradient": (jax.grad(lambda x, s, y: (layer_norm(x, s) * y).sum()), X, ROW, Y),
+    "a row longer than the buffer": (lambda x: jnp.exp(x).mean(1), random((8, 60_001))),
+    "NaN in rows": (lambda x: (x.max(1), x.min(1)), np.where(X > 2, np.nan, X)),
+    "rows of integers": (lambda x: (x.sum(1), x.max(1)), I),
+    "rows of booleans": (lambda x: ((x > 2).any(1), (x < 2).all(1)), X),
+    "one row": (lambda x: (x * x).sum(), X),
+    "random bits": (lambda k: jax.random.uniform(k, (37, 53)), np.uint32([1, 2])),
+    "a loop": (lambda x: lax.fori_loop(0, 3, lambda _, x: jnp.tanh(x) + x, x), X),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_program(card_kernels, name):
+    fn, *arguments = CASES[name]
+    report = explain(fn, *arguments, target="Ascend910B")
+    assert "not fused" not in str(report)
+    assert any(kernel.startswith("fused") for kernel in report.kernels)
+    check(fn, *arguments)
+
+
+def test_small_arguments_keep_their_digits(card_kernels):
+    x = np.float32(np.geomspace(1e-30, 0.9, 2000) * [[1], [-1]])
+    actual = run_on(npu(), lambda x: (jnp.tanh(x), jnp.expm1(x), jnp.log1p(x)), x)
+    expected = [f(x.astype(np.float64)) for f in (np.tanh, np.expm1, np.log1p)]
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)

@@ -164,6 +164,14 @@ void RequireShape(In tensor, const Shape& shape) {
   Require(tensor->shape() == shape, "a tensor has the wrong shape");
 }
 
+void RequireAlike(std::initializer_list<In> tensors, Types types) {
+  for (In tensor : tensors) {
+    RequireType(tensor, types);
+    RequireSameType(tensor, *tensors.begin());
+    RequireShape(tensor, (*tensors.begin())->shape());
+  }
+}
+
 void RequireBroadcast(std::initializer_list<In> inputs, In out) {
   Shape shape;
   for (In input : inputs) {

@@ -58,6 +58,8 @@ aclnnStatus Prepare(const char* call, std::vector<Operand> operands, uint64_t* w
 void RequireType(In tensor, Types types);
 void RequireSameType(In a, In b);
 void RequireShape(In tensor, const Shape& shape);
+// Checks that the tensors have one shape, and one of `types` in common.
+void RequireAlike(std::initializer_list<In> tensors, Types types);
 // Checks that the inputs broadcast to exactly the shape of `out`.
 void RequireBroadcast(std::initializer_list<In> inputs, In out);
 // `dim` counted from the front. A scalar has the one axis 0.

@@ -84,6 +84,8 @@ class Acl(ctypes.CDLL):
             return self.tensor(value)
         if isinstance(value, Scalar):
             return self._made(self.aclCreateScalar(value.data, value.dtype))
+        if isinstance(value, str):
+            return value.encode()
         if kind == "Ints":
             return self.aclCreateIntArray(_array(ctypes.c_int64, value), len(value))
         if kind == "Bools":

@@ -34,7 +34,7 @@ _OPERATORS_BY_TYPES: list[tuple[_Types, str]] = [
     (_ALWAYS, "Addmm BatchMatMul Convolution ConvolutionBackward Mm"),
     (_ALWAYS, "AvgPool3d AvgPool3dBackward MaxPool3dWithArgmax MaxPool3dWithArgmaxBackward"),
     (_ALWAYS, "GeluV2 GeluBackwardV2 LayerNorm LayerNormBackward RmsNorm RmsNormGrad Silu"),
-    (_ALWAYS, "LogSoftmaxBackward SiluBackward SoftmaxBackward"),
+    (_ALWAYS, "EmbeddingDenseBackward LogSoftmaxBackward SiluBackward SoftmaxBackward"),
     ((), "Cummax Cumprod LeftShift LinalgQr RightShift Svd TriangularSolve"),
     (FLOATS, "Atan2 Ceil Cos Div Erf Exp Floor IsFinite Log Log1p Rsqrt Sigmoid Sin Sqrt"),
     (FLOATS, "Addcdiv LogSoftmax SigmoidBackward Softmax Sort TanhBackward"),

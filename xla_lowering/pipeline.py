@@ -16,7 +16,7 @@ from xla_lowering.legalise.release import COMPLETE, Release
 from xla_lowering.plan.assemble import assemble
 from xla_lowering.plan.storage import Plan
 from xla_lowering.program import Program
-from xla_lowering.recognise import recognise
+from xla_lowering.recognise import absorb_biases, recognise
 from xla_lowering.report import Report
 
 if TYPE_CHECKING:
@@ -48,9 +48,9 @@ def _passes(target: Target, refusals: list[str]) -> list[Callable[[Graph], Graph
     if target.fusion and target.bishengir:
         from xla_lowering.hfusion import CardFusion
 
-        passes.append(CardFusion(target.bishengir, refusals.append).fuse)
+        passes += [absorb_biases, CardFusion(target.bishengir, refusals.append).fuse]
     elif target.fusion:
-        passes.append(fuse)
+        passes += [absorb_biases, fuse]
     return [*passes, recognise, legalise]
 
 

@@ -60,7 +60,7 @@ class Step:
 class Call(Step):
     tag = 0
     operator: str
-    # A Tensor, Scalar, Real, int or None, or a tuple of tensors, of ints or of bools.
+    # A Tensor, Scalar, Real, int, str or None, or a tuple of tensors, of ints or of bools.
     arguments: tuple[Any, ...]
 
 
@@ -184,7 +184,9 @@ def _encode_argument(argument: Any) -> Iterator[bytes]:
             yield _words(5, argument)
         case Real(data):
             yield from (_words(6), data)
+        case str():
+            yield from _encode_each(7, argument)
         case None:
-            yield _words(7)
+            yield _words(8)
         case _:
             raise TypeError(f"{argument!r} is no argument of an operator")

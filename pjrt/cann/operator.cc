@@ -13,6 +13,7 @@ constexpr Parameter KindOf() {
   if (std::is_same_v<T, Scalar>) return Parameter::kScalar;
   if (std::is_same_v<T, Ints>) return Parameter::kInts;
   if (std::is_same_v<T, Bools>) return Parameter::kBools;
+  if (std::is_same_v<T, char*>) return Parameter::kText;
   return std::is_floating_point_v<T> ? Parameter::kReal : Parameter::kInteger;
 }
 

@@ -8,7 +8,7 @@
 
 namespace cann {
 
-enum class Parameter { kTensor, kTensors, kScalar, kInts, kBools, kInteger, kReal };
+enum class Parameter { kTensor, kTensors, kScalar, kInts, kBools, kInteger, kReal, kText };
 
 union Word {
   void* handle;

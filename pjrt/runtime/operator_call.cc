@@ -84,6 +84,9 @@ cann::Word OperatorCall::Marshal(const Argument& argument, Slots slots) const {
   if (const auto* tensor = std::get_if<Tensor>(&argument)) return {Describe(*tensor, slots)};
   if (const auto* integer = std::get_if<int64_t>(&argument)) return {.integer = *integer};
   if (const auto* real = std::get_if<double>(&argument)) return {.real = *real};
+  if (const auto* text = std::get_if<std::string>(&argument)) {
+    return {const_cast<char*>(text->c_str())};  // CANN only reads it.
+  }
   if (const auto* scalar = std::get_if<Scalar>(&argument)) {
     Scalar copy = *scalar;
     return {CANN_CALL(driver_, aclCreateScalar, copy.value.data(), copy.type)};

@@ -147,6 +147,8 @@ class Decoder {
         return List([&]() -> char { return Word() != 0; });
       case cann::Parameter::kInteger:
         return Word();
+      case cann::Parameter::kText:
+        return String();
       case cann::Parameter::kReal:
         break;
     }

@@ -38,7 +38,7 @@ struct Scalar {
 
 // The alternatives are in the order of cann::Parameter. The last is an absent optional.
 using Argument = std::variant<Tensor, std::vector<Tensor>, Scalar, std::vector<int64_t>,
-                              std::vector<char>, int64_t, double, std::monostate>;
+                              std::vector<char>, int64_t, double, std::string, std::monostate>;
 
 struct Step;
 using Steps = std::vector<Step>;

@@ -77,6 +77,28 @@ T RightShift(T x, T count) {
   return x >> std::clamp<T>(count, 0, 8 * sizeof(T) - 1);
 }
 
+// self + value * function(a, b)
+template <Types Allowed, class Function>
+aclnnStatus Accumulate(const char* call, In self, In a, In b, Scalar value, Out out, uint64_t* size,
+                       aclOpExecutor** executor, Function function) {
+  const auto check = [&]() -> Kernel {
+    Require(value != nullptr, "the value is null", ACLNN_ERR_PARAM_NULLPTR);
+    RequireType(self, Allowed);
+    for (In other : {a, b, In(out)}) RequireSameType(self, other);
+    Require(value->type == self->type, "the value is of another type");
+    RequireBroadcast({self, a, b}, out);
+    Kernel kernel;
+    WithType<Allowed>(self->type, [&]<class T>(T) {
+      const auto step = [=, by = Wrapping(value->as<T>())](T total, T x, T y) {
+        return T(Wrapping(total) + by * function(Wrapping(x), Wrapping(y)));
+      };
+      kernel = [=](Views t) { Map<T, T, T, T>(step, t[3], t.first(3)); };
+    });
+    return kernel;
+  };
+  return Prepare(call, {self, a, b, out}, size, executor, check, {.in_place = true});
+}
+
 constexpr Types kOrdered = kBool | kNumbers | kWideUnsigned;
 
 }  // namespace
@@ -120,6 +142,17 @@ aclnnStatus aclnnSubGetWorkspaceSize(In self, In other, Scalar alpha, Out out, u
   if (alpha == nullptr) return ACLNN_ERR_PARAM_NULLPTR;
   const auto subtract = []<class T>(T a, T b) { return T(Wrapping(a) - Wrapping(b)); };
   return Binary<kNumbers>(__func__, self, other, out, size, executor, subtract, alpha);
+}
+
+aclnnStatus aclnnAddcmulGetWorkspaceSize(In self, In a, In b, Scalar value, Out out, uint64_t* size,
+                                         aclOpExecutor** executor) {
+  return Accumulate<kFloats | Types{ACL_INT32}>(__func__, self, a, b, value, out, size, executor,
+                                                std::multiplies());
+}
+
+aclnnStatus aclnnAddcdivGetWorkspaceSize(In self, In a, In b, Scalar value, Out out, uint64_t* size,
+                                         aclOpExecutor** executor) {
+  return Accumulate<kFloats>(__func__, self, a, b, value, out, size, executor, std::divides());
 }
 
 aclnnStatus aclnnSWhereGetWorkspaceSize(In condition, In self, In other, Out out, uint64_t* size,

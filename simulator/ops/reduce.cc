@@ -1,7 +1,7 @@
-#include <limits>
 #include <utility>
 
 #include "simulator/dense.h"
+#include "simulator/fold.h"
 #include "simulator/operator.h"
 #include "simulator/pool.h"
 
@@ -18,68 +18,9 @@ struct Extents {
 
 constexpr int64_t kColumns = 1024;
 
-template <class T>
-using Limits = std::numeric_limits<T>;
-
-struct Sum {
-  template <class T>
-  static constexpr T kIdentity = 0;
-  template <class T>
-  static T Of(T a, T b) {
-    if constexpr (std::is_integral_v<T>) return std::make_unsigned_t<T>(a) + b;
-    return a + b;
-  }
-};
-
-struct Product {
-  template <class T>
-  static constexpr T kIdentity = 1;
-  template <class T>
-  static T Of(T a, T b) {
-    if constexpr (std::is_integral_v<T>) return uint64_t(a) * uint64_t(b);
-    return a * b;
-  }
-};
-
-// What NaN does in these two is unspecified. Here it loses.
-struct Greatest {
-  template <class T>
-  static constexpr T kIdentity =
-      Limits<T>::has_infinity ? -Limits<T>::infinity() : Limits<T>::min();
-  template <class T>
-  static T Of(T a, T b) {
-    return b > a ? b : a;
-  }
-};
-
-struct Least {
-  template <class T>
-  static constexpr T kIdentity = Limits<T>::has_infinity ? Limits<T>::infinity() : Limits<T>::max();
-  template <class T>
-  static T Of(T a, T b) {
-    return b < a ? b : a;
-  }
-};
-
 template <class Op, class T>
 T ReduceRow(const T* row, int64_t length) {
-  constexpr int kLanes = 32;
-  T result = Op::template kIdentity<T>;
-  int64_t i = 0;
-  if (length >= kLanes) {
-    T lanes[kLanes];
-    std::fill_n(lanes, kLanes, result);
-    for (; i + kLanes <= length; i += kLanes) {
-#pragma GCC unroll 1
-      for (int k = 0; k < kLanes; ++k) lanes[k] = Op::Of(lanes[k], row[i + k]);
-    }
-    for (int k = 0; k < 8; ++k) {
-      lanes[k] = Op::Of(Op::Of(lanes[k], lanes[k + 8]), Op::Of(lanes[k + 16], lanes[k + 24]));
-    }
-    for (int k = 0; k < 8; ++k) result = Op::Of(result, lanes[k]);
-  }
-  for (; i < length; ++i) result = Op::Of(result, row[i]);
-  return result;
+  return Fold<Op>(length, [=](int64_t i) { return row[i]; });
 }
 
 // A long axis goes in segments, whose results are reduced in turn. That spreads one reduction over

@@ -5,7 +5,8 @@ from __future__ import annotations
 from xla_lowering.frontend.bodies import map_body
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import composites, imports
-from xla_lowering.ir import ops
+from xla_lowering.ir import dtypes, ops, views
+from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.sorting import total_order_key
 from xla_lowering.ir.value import ELEMENTWISE, Value, make
 
@@ -64,6 +65,17 @@ def logistic(op: Op, x: Value) -> Value:
 @composites("chlo.erf")
 def erf(op: Op, x: Value) -> Value:
     return ops.apply("erf", x)
+
+
+@composites("chlo.erfc")
+def erfc(op: Op, x: Value) -> Value:
+    """A node of its own until it is lowered, so that an exact gelu can be recognised."""
+    name = op["decomposition"].value
+    if x.dtype not in dtypes.FLOATS:
+        return op.importer.call(name, [x], op.source)[0]
+    body = Graph.trace(lambda y: op.importer.call(name, [y], op.source), [x.type])
+    squeezed = views.squeeze(x)
+    return make("erfc", [squeezed], *squeezed.type, decomposition=body).reshape(*x.shape)
 
 
 @imports("map")

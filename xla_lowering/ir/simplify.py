@@ -148,6 +148,8 @@ def double_negation(out: Value, x: Value) -> Value | None:
 def known_choice(out: Value, condition: Value, on_true: Value, on_false: Value) -> Value | None:
     if (known := ops.scalar_of(condition)) is not None:
         return on_true if known else on_false
+    if out.dtype is BOOL and (ops.scalar_of(on_true), ops.scalar_of(on_false)) == (True, False):
+        return condition
     return on_true if on_true is on_false else None
 
 

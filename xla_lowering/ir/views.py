@@ -26,6 +26,10 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     return x if shape == x.shape else strided(x, *Layout.dense(shape))
 
 
+def squeeze(x: Value) -> Value:
+    return reshape(x, [n for n in x.shape if n != 1])
+
+
 def around(x: Value, first: int, end: int) -> Value:
     """`x` with three axes: those before `first`, those from there up to `end`, and the rest."""
     return x.reshape(*map(math.prod, (x.shape[:first], x.shape[first:end], x.shape[end:])))

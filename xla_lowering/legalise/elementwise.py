@@ -6,7 +6,8 @@ import numpy as np
 
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.dtypes import BF16, BOOL, F32, F64, FLOATS
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.value import Value, expands
 from xla_lowering.legalise.library import (
     INTEGERS,
     NUMBERS,
@@ -109,6 +110,12 @@ def round_nearest_even(out: Value, x: Value) -> Value | None:
 @legalises("erf")
 def bfloat16_erf(out: Value, x: Value) -> Value | None:
     return ops.apply("erf", x.astype(F32)).astype(BF16) if x.dtype is BF16 else None
+
+
+@expands("erfc")
+@legalises("erfc")
+def erfc(out: Value, x: Value, *, decomposition: Graph) -> Value:
+    return decomposition(x.reshape(*decomposition.parameters[0].shape))[0].reshape(*x.shape)
 
 
 @legalises("exponential_minus_one")

@@ -1,0 +1,110 @@
+#include <numeric>
+
+#include "simulator/dense.h"
+#include "simulator/fold.h"
+#include "simulator/operator.h"
+#include "simulator/pool.h"
+#include "simulator/vector_math.h"
+
+// The declarations of what follows.
+#include "pjrt/cann/operators/nn.inc"
+
+namespace sim {
+namespace {
+
+// A row is worth this many elements of cheap work for each of its own.
+constexpr int64_t kCost = 4;
+
+View WithLast(const View& view, int axis) {
+  std::array<int, kMaxRank> order;
+  std::iota(order.begin(), order.end(), 0);
+  if (view.rank > 0) std::rotate(&order[axis], &order[axis] + 1, order.data() + view.rank);
+  return view.Permute(order);
+}
+
+// Calls `row(length, out, in...)` for each line along `axis`.
+template <class Row, class... Inputs>
+void EachRow(Row row, int axis, const View& out, const Inputs&... inputs) {
+  const int64_t length = out.rank ? out.dims[axis] : 1;
+  const DenseOutput result(WithLast(out, axis));
+  [&](const auto&... dense) {
+    ParallelFor(out.size() / length, kGrain / kCost / length, [&](int64_t begin, int64_t end) {
+      Vectorised([=, to = result.as<float>(), ... from = dense.template as<float>()] {
+        for (int64_t i = begin; i < end; ++i) row(length, to + i * length, from + i * length...);
+      });
+    });
+  }(DenseInput(WithLast(inputs, axis))...);
+}
+
+// Fills `y` with exp(x - max(x)), and returns max(x). A NaN that loses here spoils the sum later.
+float Exponentials(int64_t length, float* __restrict y, const float* x) {
+  const float greatest = Fold<Greatest>(length, [=](int64_t i) { return x[i]; });
+  for (int64_t i = 0; i < length; ++i) y[i] = math::Exp(x[i] - greatest);
+  return greatest;
+}
+
+constexpr auto kSoftmax = [](int64_t length, float* __restrict y, const float* x) {
+  Exponentials(length, y, x);
+  const float scale = 1 / Total(length, [=](int64_t i) { return y[i]; });
+  for (int64_t i = 0; i < length; ++i) y[i] *= scale;
+};
+
+constexpr auto kLogSoftmax = [](int64_t length, float* __restrict y, const float* x) {
+  const float greatest = Exponentials(length, y, x);
+  const float log_total = math::Log(Total(length, [=](int64_t i) { return y[i]; }));
+  for (int64_t i = 0; i < length; ++i) y[i] = (x[i] - greatest) - log_total;
+};
+
+constexpr auto kSoftmaxBackward = [](int64_t length, float* __restrict dx, const float* dy,
+                                     const float* y) {
+  const float mean = Total(length, [=](int64_t i) { return dy[i] * y[i]; });
+  for (int64_t i = 0; i < length; ++i) dx[i] = (dy[i] - mean) * y[i];
+};
+
+constexpr auto kLogSoftmaxBackward = [](int64_t length, float* __restrict dx, const float* dy,
+                                        const float* y) {
+  const float total = Total(length, [=](int64_t i) { return dy[i]; });
+  for (int64_t i = 0; i < length; ++i) dx[i] = dy[i] - math::Exp(y[i]) * total;
+};
+
+template <class Row>
+aclnnStatus Forward(const char* call, Row row, In self, int64_t dim, Out out, uint64_t* size,
+                    aclOpExecutor** executor) {
+  return Prepare(call, {self, out}, size, executor, [&] {
+    RequireAlike({self, out}, kFloats);
+    return [=, axis = Axis(dim, self->rank)](Views t) { EachRow(row, axis, t[1], t[0]); };
+  });
+}
+
+template <class Row>
+aclnnStatus Backward(const char* call, Row row, In cotangent, In output, int64_t dim, Out out,
+                     uint64_t* size, aclOpExecutor** executor) {
+  return Prepare(call, {cotangent, output, out}, size, executor, [&] {
+    RequireAlike({cotangent, output, out}, kFloats);
+    return [=, axis = Axis(dim, out->rank)](Views t) { EachRow(row, axis, t[2], t[0], t[1]); };
+  });
+}
+
+}  // namespace
+
+aclnnStatus aclnnSoftmaxGetWorkspaceSize(In self, int64_t dim, Out out, uint64_t* size,
+                                         aclOpExecutor** executor) {
+  return Forward(__func__, kSoftmax, self, dim, out, size, executor);
+}
+
+aclnnStatus aclnnLogSoftmaxGetWorkspaceSize(In self, int64_t dim, Out out, uint64_t* size,
+                                            aclOpExecutor** executor) {
+  return Forward(__func__, kLogSoftmax, self, dim, out, size, executor);
+}
+
+aclnnStatus aclnnSoftmaxBackwardGetWorkspaceSize(In cotangent, In output, int64_t dim, Out out,
+                                                 uint64_t* size, aclOpExecutor** executor) {
+  return Backward(__func__, kSoftmaxBackward, cotangent, output, dim, out, size, executor);
+}
+
+aclnnStatus aclnnLogSoftmaxBackwardGetWorkspaceSize(In cotangent, In output, int64_t dim, Out out,
+                                                    uint64_t* size, aclOpExecutor** executor) {
+  return Backward(__func__, kLogSoftmaxBackward, cotangent, output, dim, out, size, executor);
+}
+
+}  // namespace sim

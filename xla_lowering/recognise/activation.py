@@ -1,0 +1,113 @@
+"""sigmoid, and silu and gelu with their gradients. Those two are x times a gate."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xla_lowering.ir import ops
+from xla_lowering.ir.dtypes import F32, FLOATS
+from xla_lowering.ir.value import ELEMENTWISE, Value
+from xla_lowering.legalise.library import call_elementwise
+from xla_lowering.recognise.algebra import Algebra, symbol
+from xla_lowering.recognise.matching import Match, Users, idioms, other_than
+from xla_lowering.recognise.polynomial import Polynomial
+
+X, GATE, BELL = symbol("x"), symbol("gate", positive=True), symbol("exp(-x^2 / 2)")
+TANH = symbol("tanh")
+_LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+
+
+class Gated(NamedTuple):
+    gate: Polynomial
+    slope: Polynomial  # The gate's derivative.
+    forward: tuple[Any, ...]  # The operator, and what it takes after its tensors.
+    backward: tuple[Any, ...]
+
+
+SILU = Gated(GATE, GATE * (1 - GATE), ("aclnnSilu",), ("aclnnSiluBackward",))
+GELU = Gated(
+    GATE, BELL * (2 * math.pi) ** -0.5, ("aclnnGeluV2", 0), ("aclnnGeluBackwardV2", "none")
+)
+TANH_GELU = Gated(
+    0.5 * (1 + TANH),
+    0.5 * (1 - TANH**2) * (_LINEAR + 3 * _CUBIC * X**2),
+    ("aclnnGeluV2", 1),
+    ("aclnnGeluBackwardV2", "tanh"),
+)
+
+
+def _call(how: tuple[Any, ...], like: Value, *tensors: Value) -> Value:
+    dtype = like.dtype if all(x.dtype is like.dtype for x in tensors) else F32
+    # The operators do not broadcast, so each tensor goes as it is.
+    result = call_elementwise(
+        how[0], dtype, *(x.astype(dtype) for x in tensors), *how[1:], broadcasts=False
+    )
+    return result.astype(like.dtype)
+
+
+def _matches(algebra: Algebra, users: Users, gated: Gated) -> Iterator[Match]:
+    result, derivative = X * gated.gate, gated.gate + X * gated.slope
+    gradient_at = algebra.gradient_finder(lambda g: g * derivative)
+    for node, form in algebra.follow(users):
+        if algebra.equal(form, result):
+            yield Match(node, [algebra.x], lambda x, y=node: _call(gated.forward, y, x))
+        elif gradient := gradient_at(node):
+            yield gradient.match(lambda g, x, y=node: _call(gated.backward, y, g, x), algebra.x)
+        else:
+            continue
+        algebra.close(node)
+
+
+def _logit_of(denominator: Value) -> Value | None:
+    """The x for which this is 1 + exp(-x)."""
+    power = other_than(denominator, "add", 1)
+    if power is None or power.op != "exponential" or power.operands[0].op != "negate":
+        return None
+    return power.operands[0].operands[0] if power.dtype in FLOATS else None
+
+
+@idioms("divide", needs="aclnnSigmoid")
+def sigmoid(node: Value, users: Users) -> Iterator[Match]:
+    one, denominator = node.operands
+    if (x := _logit_of(denominator)) is not None and ops.scalar_of(one) == 1:
+        yield Match(node, [x], lambda x: call_elementwise("aclnnSigmoid", x.dtype, x))
+
+
+@idioms("add", needs="aclnnSilu aclnnSiluBackward")
+def silu(denominator: Value, users: Users) -> Iterator[Match]:
+    if (x := _logit_of(denominator)) is not None:
+        algebra = Algebra(x, X)
+        algebra.inside[denominator] = GATE**-1
+        yield from _matches(algebra, users, SILU)
+
+
+def _uses_within(node: Value, depth: int) -> Iterator[Value]:
+    """The operands of the arithmetic that leads to `node`, once for each use."""
+    for operand in node.operands if depth and node.op in ELEMENTWISE | {"erfc"} else ():
+        if ops.scalar_of(operand) is None:
+            yield operand
+            yield from _uses_within(operand, depth - 1)
+
+
+@idioms("tanh", needs="aclnnGeluV2 aclnnGeluBackwardV2")
+def tanh_gelu(tanh: Value, users: Users) -> Iterator[Match]:
+    uses = collections.Counter(_uses_within(tanh, 6) if tanh.dtype in FLOATS else ())
+    for x in (value for value, count in uses.items() if count > 1):
+        algebra = Algebra(x, X)
+        if algebra.equal(algebra.define(tanh.operands[0]), _LINEAR * X + _CUBIC * X**3):
+            algebra.inside[tanh] = TANH
+            yield from _matches(algebra, users, TANH_GELU)
+
+
+@idioms("erf", "erfc", needs="aclnnGeluV2 aclnnGeluBackwardV2")
+def exact_gelu(error: Value, users: Users) -> Iterator[Match]:
+    sign, form = (1, 2 * GATE - 1) if error.op == "erf" else (-1, 2 * GATE)
+    for x in dict.fromkeys(_uses_within(error, 4) if error.dtype in FLOATS else ()):
+        algebra = Algebra(x, X)
+        if algebra.equal(algebra.define(error.operands[0]), sign * math.sqrt(0.5) * X):
+            algebra.inside[error] = form
+            algebra.assume("exponential", -0.5 * X**2, BELL)
+            yield from _matches(algebra, users, GELU)

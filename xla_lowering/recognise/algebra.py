@@ -1,0 +1,235 @@
+"""Reads the arithmetic around one array as polynomials, in which all spellings of a formula agree.
+
+A finder names what is not arithmetic, such as a tanh or a row's maximum, by a symbol. It then
+follows the users of those nodes, and compares the form of each with an operator's formula. That
+finds gradients too, in whatever order differentiation has left their terms.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import heapq
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+import ml_dtypes
+
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import FLOATS
+from xla_lowering.ir.value import Value
+from xla_lowering.recognise.matching import Match, Users
+from xla_lowering.recognise.polynomial import ONE, Monomial, Polynomial
+
+# No idiom is larger than these, and they keep the search local.
+_MOST_TERMS = 16
+_DEEPEST_DEFINITION = 16
+_DEEPEST_PRODUCT = 4
+
+_ROOTS = {"sqrt": 0.5, "rsqrt": -0.5}
+_SCALINGS = ("multiply", "divide", "negate", "convert", "view", "reduce")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Symbol:
+    name: str
+    per_row: bool = False
+    positive: bool = False  # So it may divide, and have roots.
+
+
+def symbol(name: str, *, per_row: bool = False, positive: bool = False) -> Polynomial:
+    return Polynomial.atom(Symbol(name, per_row, positive))
+
+
+class RowSum(NamedTuple):
+    of: Monomial
+
+
+class Gradient(NamedTuple):
+    """`node` is the gradient that `cotangent` gives, plus `others`, which come from elsewhere."""
+
+    node: Value
+    cotangent: Value
+    others: list[Value]
+
+    def match(self, build: Callable[..., Value], *inputs: Value) -> Match:
+        """`build` takes the cotangent and `inputs`."""
+
+        def total(*values: Value) -> Value:
+            own = build(*values[len(self.others) :]).astype(self.node.dtype)
+            return sum(values[: len(self.others)], start=own.reshape(*self.node.shape))
+
+        return Match(self.node, [*self.others, self.cotangent, *inputs], total)
+
+
+class Algebra:
+    """Forms of values that have the shape of `x`, one element for each row along `axes`, or one."""
+
+    def __init__(self, x: Value, form: Polynomial, axes: tuple[int, ...] = ()) -> None:
+        self.x, self.axes = x, axes
+        self.length = math.prod(x.shape[axis] for axis in axes)
+        self._others = [axis for axis in range(x.rank) if axis not in axes]
+        self._rows = tuple(x.shape[axis] for axis in self._others)
+        self.inside: dict[Value, Polynomial] = {}  # The idiom's own nodes.
+        self._outside = {x: form}  # What they use.
+        self._sums: dict[Monomial, Polynomial] = {ONE: Polynomial.of(self.length)}
+        self._functions: list[tuple[str, Polynomial, Polynomial]] = []
+        self._tolerance = 1e-6
+
+    def assume_sum(self, of: Polynomial, total: float) -> None:
+        (monomial,) = of.terms
+        self._sums[monomial] = Polynomial.of(total)
+
+    def assume(self, op: str, argument: Polynomial, result: Polynomial) -> None:
+        self._functions.append((op, argument, result))
+
+    def equal(self, a: Polynomial, b: Polynomial) -> bool:
+        """To within the rounding of the constants that have been read."""
+        return a.is_close(b, self._tolerance)
+
+    def is_per_row(self, x: Value) -> bool:
+        return x.shape != self.x.shape or not any(x.layout.strides[axis] for axis in self.axes)
+
+    def is_per_column(self, x: Value) -> bool:
+        return x.shape == self.x.shape and not any(x.layout.strides[axis] for axis in self._others)
+
+    def spreads_rows(self, view: Value) -> bool:
+        """Whether this gives every element of a row that row's one value."""
+        if view.shape != self.x.shape or view.base.shape != self._rows:
+            return False
+        return view.layout == views.broadcast_in_dim(view.base, view.shape, self._others).layout
+
+    def row_sum(self, form: Polynomial) -> Polynomial:
+        total = Polynomial()
+        for monomial, coefficient in form.terms.items():
+            varying = frozenset(pair for pair in monomial if self._varies(pair[0]))
+            factor = Polynomial([(monomial - varying, coefficient)])
+            total += factor * (self._sums.get(varying) or Polynomial.atom(RowSum(varying)))
+        return total
+
+    def row_mean(self, form: Polynomial) -> Polynomial:
+        return self.row_sum(form) * (1 / self.length)
+
+    def _varies(self, atom: Hashable) -> bool:
+        if isinstance(atom, Value):
+            return not self.is_per_row(atom)
+        return isinstance(atom, Symbol) and not atom.per_row
+
+    def _evaluate(self, node: Value, form: Callable[[Value], Polynomial]) -> Polynomial | None:
+        op, operands = node.op, node.operands
+        if node.dtype not in FLOATS or not operands or operands[-1].dtype not in FLOATS:
+            return None
+        first = operands[0]
+        if op == "view":
+            is_scalar = not first.shape and node.shape in (self.x.shape, self._rows)
+            return form(first) if is_scalar or self.spreads_rows(node) else None
+        if op == "reduce":
+            fits = first.shape == self.x.shape and node.attrs == {"kind": "add", "axes": self.axes}
+            return self.row_sum(form(first)) if fits else None
+        if op == "select":  # A finder may give a test the form 1 or 0.
+            test = self.inside.get(first)
+            return test and form(operands[1 if test.constant else 2])
+        if op in ("convert", "negate"):
+            return form(first) if op == "convert" else -form(first)
+        if op in ("add", "subtract", "multiply"):
+            a, b = map(form, operands)
+            return a + b if op == "add" else a - b if op == "subtract" else a * b
+        if op == "divide":
+            inverse = _raised(form(operands[1]), -1)
+            return inverse and form(first) * inverse
+        if op in _ROOTS or op == "power":
+            exponent = _ROOTS.get(op) or ops.scalar_of(operands[1])
+            return None if exponent is None else _raised(form(first), float(exponent))
+        known = (y for f, x, y in self._functions if f == op and self.equal(form(first), x))
+        return next(known, None)
+
+    def form(self, value: Value, depth: int = _DEEPEST_PRODUCT) -> Polynomial:
+        """Outside the idiom a sum is an atom, but a product is read: it may have a factor of x."""
+        if known := self.inside.get(value) or self._outside.get(value):
+            return known
+        form = None
+        if (number := ops.scalar_of(value)) is not None:
+            if value.dtype in FLOATS and number and math.isfinite(number):
+                form = Polynomial.of(float(number))
+                rounding = float(ml_dtypes.finfo(value.dtype.numpy).eps)
+                self._tolerance = max(self._tolerance, 2 * rounding)
+        elif depth and (value.op in _SCALINGS or value.op == "power"):
+            form = self._evaluate(value, lambda x: self.form(x, depth - 1))
+        if form is None or len(form.terms) > _MOST_TERMS:
+            form = Polynomial.atom(value)
+        return self._outside.setdefault(value, form)
+
+    def define(self, value: Value, depth: int = _DEEPEST_DEFINITION) -> Polynomial:
+        """Takes `value` into the idiom, with the arithmetic that makes it from x."""
+        known = value in self.inside or value in self._outside
+        if not known and depth and ops.scalar_of(value) is None:
+            form = self._evaluate(value, lambda x: self.define(x, depth - 1))
+            if form and len(form.terms) <= _MOST_TERMS:
+                self.inside[value] = form
+        return self.form(value, 0)
+
+    def follow(self, users: Users) -> Iterator[tuple[Value, Polynomial]]:
+        """The nodes of the shape of x that arithmetic makes from the idiom's, in order."""
+        seen = set(self.inside)
+        waiting = sorted((node.order, node) for node in seen)
+        while waiting:
+            _, node = heapq.heappop(waiting)
+            form = self.inside.get(node) or self._evaluate(node, self.form)
+            if form is None or len(form.terms) > _MOST_TERMS:
+                continue
+            self.inside[node] = form
+            if node.shape == self.x.shape:
+                yield node, form
+            for user in users[node] if node in self.inside else ():
+                if user not in seen:
+                    seen.add(user)
+                    heapq.heappush(waiting, (user.order, user))
+
+    def close(self, node: Value) -> None:
+        """Marks a result of the idiom. What is made from it is no part of the idiom."""
+        del self.inside[node]
+        self._outside[node] = Polynomial.atom(node)
+
+    def factors(self) -> list[Value]:
+        """What has come in from outside and may be a cotangent or a weight, the latest first."""
+        return [
+            value
+            for value, form in reversed(self._outside.items())
+            if value.shape == self.x.shape and all(isinstance(a, Value) for a in form.atoms)
+        ]
+
+    def gradient_finder(
+        self, pull_back: Callable[[Polynomial], Polynomial]
+    ) -> Callable[[Value], Gradient | None]:
+        """A test of whether a node is `pull_back(g)` for some cotangent g."""
+        expected = functools.cache(lambda cotangent: pull_back(self.form(cotangent)))
+        one = ops.full(self.x.shape, 1, self.x.dtype)  # The gradient of a sum has lost this factor.
+
+        def find(node: Value) -> Gradient | None:
+            addends = self._addends(node)
+            others = [x for x in addends if x not in self.inside]
+            own = sum((self.inside[x] for x in addends if x in self.inside), start=Polynomial())
+            for cotangent in (*self.factors(), one):
+                if self.equal(own, expected(cotangent)):
+                    return Gradient(node, cotangent, others)
+                if cotangent in others and self.equal(own + self.form(cotangent), expected(cotangent)):
+                    others.remove(cotangent)  # It is a term of its own gradient.
+                    return Gradient(node, cotangent, others)
+            return None
+
+        return find
+
+    def _addends(self, node: Value, depth: int = 8) -> list[Value]:
+        if node.op != "add" or node not in self.inside or not depth:
+            return [node]
+        return [x for operand in node.operands for x in self._addends(operand, depth - 1)]
+
+
+def _raised(base: Polynomial, exponent: float) -> Polynomial | None:
+    if exponent in (1, 2, 3):
+        return base**exponent
+    if len(base.terms) != 1 or not abs(exponent) <= 3 or min(base.terms.values()) <= 0:
+        return None
+    positive = all(isinstance(atom, Symbol) and atom.positive for atom in base.atoms)
+    return base**exponent if positive else None

@@ -1,0 +1,81 @@
+"""nan_to_num, rotations, and sums with a product or a quotient."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from xla_lowering.ir import ops
+from xla_lowering.ir.dtypes import FLOATS, I32, U32
+from xla_lowering.ir.value import Value
+from xla_lowering.legalise.library import as_signed, call_elementwise, scalar
+from xla_lowering.program import Real
+from xla_lowering.recognise.matching import Match, Users, either_way, idioms, other_than, pairs
+
+_ACCUMULATORS = {"multiply": "aclnnAddcmul", "divide": "aclnnAddcdiv"}
+
+
+@idioms("select", needs="aclnnNanToNum")
+def nan_to_num(out: Value, users: Users) -> Iterator[Match]:
+    x, replacements = out, []
+    for special in (-math.inf, math.inf, math.nan):
+        if x.op != "select" or x.dtype not in FLOATS:
+            return
+        test, replacement, x = x.operands
+        if special == special:
+            matches = other_than(test, "eq", special) is x
+        else:
+            matches = test.op == "ne" and test.operands == (x, x)
+        if not matches or (number := ops.scalar_of(replacement)) is None:
+            return
+        replacements.append(float(number))
+    neginf, posinf, nan = replacements
+    # The selects apply in turn, so one replacement may be replaced by the next.
+    posinf = neginf if posinf == -math.inf else posinf
+    nan = {math.inf: posinf, -math.inf: neginf}.get(nan, nan)
+    numbers = [Real.of(number) for number in (nan, posinf, neginf)]
+    yield Match(out, [x], lambda x: call_elementwise("aclnnNanToNum", x.dtype, x, *numbers))
+
+
+def _scaled(term: Value, users: Users) -> tuple[float, Value]:
+    """`term` as a constant times a product or a quotient, if nothing else needs that."""
+    for factor, inner in either_way(term) if term.op == "multiply" else ():
+        number = ops.scalar_of(factor)
+        if number is not None and inner.op in _ACCUMULATORS and users.only(inner) is term:
+            return float(number), inner
+    return 1, term
+
+
+@pairs("add", "subtract", needs="aclnnAddcmul aclnnAddcdiv")
+def accumulate(out: Value, users: Users) -> Iterator[Match]:
+    if out.dtype not in FLOATS:
+        return
+    for total, term in either_way(out) if out.op == "add" else [out.operands]:
+        if term.op in _ACCUMULATORS and users.only(term) is out:
+            factor, term = _scaled(term, users)
+            operator = _ACCUMULATORS[term.op]
+            value = scalar(factor if out.op == "add" else -factor, out.dtype)
+            yield Match(
+                out,
+                [total, *term.operands],
+                lambda *xs: call_elementwise(operator, out.dtype, *xs, value),  # noqa: B023
+            )
+            return
+
+
+@pairs("or", needs="aclnnAddcmul")
+def rotate(out: Value, users: Users) -> Iterator[Match]:
+    """Threefry's commonest step. The two halves share no bit, so they can be added."""
+    for high, low in either_way(out) if out.dtype in (I32, U32) else ():
+        if (high.op, low.op) != ("shift_left", "shift_right_logical"):
+            continue
+        up, down = (ops.scalar_of(half.operands[1]) for half in (high, low))
+        if up is None or down is None or not 0 < up < 32 or int(up) + int(down) != 32:
+            continue
+
+        def build(low: Value, x: Value, count: int = int(up)) -> Value:
+            tensors = as_signed(low), as_signed(x), ops.full(x.shape, 1 << count, I32)
+            total = call_elementwise("aclnnAddcmul", I32, *tensors, scalar(1, I32))
+            return total.bitcast(out.dtype)
+
+        yield Match(out, [low, high.operands[0]], build)

@@ -69,9 +69,34 @@ void Narrow(aclDataType type, uint16_t* to, const float* from, int64_t count) {
   for (; i < count; ++i) to[i] = std::bit_cast<uint16_t>(static_cast<Float16>(from[i]));
 }
 
-struct alignas(64) Tile {
-  char raw[kTile * 16];
-  float wide[kTile];
+// Hands a loop one tile of an input after another, with as little copying as its strides allow.
+class Reader {
+ public:
+  void Open(const View& view, bool widen) {
+    view_ = &view;
+    widens_ = widen && kHalves.Has(view.type);
+    period_ = view.strides[0] == 0 ? view.size(1, view.rank) : 0;
+  }
+
+  const void* Read(int64_t start, int64_t count) {
+    // A scalar or a bias repeats, so the tile may be here already.
+    if (period_ && count <= count_ && (start - start_) % period_ == 0) return tile_;
+    start_ = start, count_ = count;
+    tile_ = view_->rank == 1 && view_->strides[0] == 1 ? view_->data + start * SizeOf(view_->type)
+                                                       : ReadRange(*view_, start, count, raw_);
+    if (!widens_) return tile_;
+    Widen(view_->type, wide_, static_cast<const uint16_t*>(tile_), count);
+    return tile_ = wide_;
+  }
+
+ private:
+  alignas(64) char raw_[kTile * 16];
+  alignas(64) float wide_[kTile];
+  const View* view_;
+  bool widens_;
+  int64_t period_;
+  const void* tile_;
+  int64_t start_ = 0, count_ = 0;
 };
 
 }  // namespace
@@ -79,28 +104,29 @@ struct alignas(64) Tile {
 void MapTiles(TileLoop loop, const void* context, const View& out, std::span<const View> in,
               bool widen) {
   std::array<View, 3> inputs;
-  for (size_t i = 0; i < in.size(); ++i) inputs[i] = in[i].BroadcastTo(out).Collapse();
+  int64_t row = 0;  // The shortest of any strided input.
+  for (size_t i = 0; i < in.size(); ++i) {
+    const View& input = inputs[i] = in[i].BroadcastTo(out).Collapse();
+    const int64_t length = input.dims[input.rank - 1];
+    if (input.rank > 1) row = row ? std::min(row, length) : length;
+  }
+  // A tile ends where a row does. One that lies in a single row is read in place, and that is
+  // worth a shorter tile.
+  const int64_t span = row == 0 ? kTile : row >= kTile / 4 ? row : kTile / row * row;
   const bool dense = out.contiguous(), narrow = widen && kHalves.Has(out.type);
 
   ParallelFor(out.size(), kGrain, [&](int64_t begin, int64_t end) {
-    Tile tiles[3], result;
+    Reader readers[3];
+    for (size_t i = 0; i < in.size(); ++i) readers[i].Open(inputs[i], widen);
+    alignas(64) char raw[kTile * 16];
+    alignas(64) float wide[kTile];
     const void* operands[3];
-    for (int64_t start = begin; start < end; start += kTile) {
-      const int64_t count = std::min(kTile, end - start);
-      for (size_t i = 0; i < in.size(); ++i) {
-        const View& input = inputs[i];
-        if (start > begin && input.rank == 1 && input.strides[0] == 0) continue;  // A scalar.
-        operands[i] = input.rank == 1 && input.strides[0] == 1
-                          ? input.data + start * SizeOf(input.type)
-                          : ReadRange(input, start, count, tiles[i].raw);
-        if (widen && kHalves.Has(input.type)) {
-          Widen(input.type, tiles[i].wide, static_cast<const uint16_t*>(operands[i]), count);
-          operands[i] = tiles[i].wide;
-        }
-      }
-      void* to = dense ? out.data + start * SizeOf(out.type) : result.raw;
-      loop(count, narrow ? result.wide : to, operands, context);
-      if (narrow) Narrow(out.type, static_cast<uint16_t*>(to), result.wide, count);
+    for (int64_t start = begin, count; start < end; start += count) {
+      count = std::min({kTile, span - start % span, end - start});
+      for (size_t i = 0; i < in.size(); ++i) operands[i] = readers[i].Read(start, count);
+      void* to = dense ? out.data + start * SizeOf(out.type) : raw;
+      loop(count, narrow ? wide : to, operands, context);
+      if (narrow) Narrow(out.type, static_cast<uint16_t*>(to), wide, count);
       if (!dense) WriteRange(out, start, count, to);
     }
   });

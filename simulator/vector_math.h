@@ -47,8 +47,9 @@ inline float Log(float x) {
 }
 
 inline float Expm1(float x) {
-  const float near = x + x * x * Polynomial(x, 1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f,
-                                            1 / 5040.f, 1 / 40320.f, 1 / 362880.f);
+  const float near = x + x * x *
+                             Polynomial(x, 1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f,
+                                        1 / 5040.f, 1 / 40320.f, 1 / 362880.f);
   return x == 0 ? x : std::fabs(x) < 0.7f ? near : Exp(x) - 1;
 }
 
@@ -61,9 +62,9 @@ inline float Log1p(float x) {
 // The two polynomials below are least-squares fits of the relative error, at Chebyshev's nodes.
 inline float Erfc(float x) {
   const float a = std::fabs(x) > 10.4f ? 10.4f : std::fabs(x), t = 2 / (2 + a);
-  const float scaled = t * Polynomial(t - 0.5f, 0.510791356f, 0.687160953f, 0.55894318f,
-                                      0.145741618f, -0.172026784f, -0.102925584f, 0.09740151f,
-                                      0.0462420336f, -0.0677174808f, 0.0123433144f);
+  const float scaled =
+      t * Polynomial(t - 0.5f, 0.510791356f, 0.687160953f, 0.55894318f, 0.145741618f, -0.172026784f,
+                     -0.102925584f, 0.09740151f, 0.0462420336f, -0.0677174808f, 0.0123433144f);
   const float tail = scaled * Exp(-a * a);
   return x < 0 ? 2 - tail : tail;
 }
@@ -79,7 +80,8 @@ inline float Sine(float x, int quarters) {
   const double whole = (x * 0.6366197723675814 + 0x1.8p52) - 0x1.8p52;
   const float r = (x - whole * 0x1.921FB54p0) - whole * 0x1.10B4611A62633p-30, z = r * r;
   const float sine = r + r * z * Polynomial(z, -1 / 6.f, 1 / 120.f, -1 / 5040.f, 1 / 362880.f);
-  const float cosine = Polynomial(z, 1, -1 / 2.f, 1 / 24.f, -1 / 720.f, 1 / 40320.f, -1 / 3628800.f);
+  const float cosine =
+      Polynomial(z, 1, -1 / 2.f, 1 / 24.f, -1 / 720.f, 1 / 40320.f, -1 / 3628800.f);
   const int32_t quadrant = static_cast<int32_t>(whole == whole ? whole : 0) + quarters;
   const float y = quadrant & 1 ? cosine : x == 0 ? x : sine;
   return quadrant & 2 ? -y : y;

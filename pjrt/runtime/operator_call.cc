@@ -13,11 +13,11 @@ OperatorCall::OperatorCall(const cann::Driver& driver, const Call& call)
       prepare_name_(std::string(call.op->name) + "GetWorkspaceSize"),
       prepare_(driver.Resolve(prepare_name_)),
       launch_(reinterpret_cast<cann::Operator::Launch>(driver.Resolve(call.op->name))),
-      // The tensors of a list are rebound by another call, which few operators are worth.
-      repeatable_(std::ranges::count(call.op->parameters, Parameter::kTensors) == 0) {}
+      rebindable_(std::ranges::count(call.op->parameters, Parameter::kTensors) == 0) {}
 
 void OperatorCall::Queue(Submission& submission, Slots slots) {
   try {
+    if (executor_ && !rebindable_ && HasMoved(slots)) Discard();
     executor_ ? Rebind(slots) : Prepare(slots);
     void* workspace = submission.Workspace(workspace_bytes_);
     // The launch frees an executor that is not repeatable.
@@ -39,13 +39,25 @@ void OperatorCall::Prepare(Slots slots) {
     if (const auto* tensor = std::get_if<Tensor>(&argument)) {
       bound_.push_back({index, &tensor->storage, static_cast<cann::Out>(words_.back().handle),
                         Address(tensor->storage, slots)});
+    } else if (const auto* list = std::get_if<std::vector<Tensor>>(&argument)) {
+      for (const Tensor& member : *list) {
+        bound_.push_back({index, &member.storage, nullptr, Address(member.storage, slots)});
+      }
     }
     index += is_tensor;
   }
   driver_.Check(call_.op->prepare(prepare_, words_.data(), &workspace_bytes_, &executor_),
                 prepare_name_);
   // CANN declines for some operators and sizes. Those are prepared anew for each run.
-  repeatable_ = repeatable_ && driver_.aclSetAclOpExecutorRepeatable(executor_) == 0;
+  if (repeatable_ && driver_.aclSetAclOpExecutorRepeatable(executor_) != 0) {
+    repeatable_ = false;
+    driver_.aclGetRecentErrMsg();  // Or the next real error would come with this message.
+  }
+}
+
+bool OperatorCall::HasMoved(Slots slots) const {
+  return std::ranges::any_of(
+      bound_, [&](const Bound& bound) { return bound.address != Address(*bound.storage, slots); });
 }
 
 void OperatorCall::Rebind(Slots slots) {

@@ -31,6 +31,7 @@ class OperatorCall {
   };
 
   void Prepare(Slots slots);
+  bool HasMoved(Slots slots) const;
   void Rebind(Slots slots);
   void Discard();
   cann::aclTensor* Describe(const Tensor& tensor, Slots slots) const;
@@ -41,8 +42,10 @@ class OperatorCall {
   const std::string prepare_name_;
   void* const prepare_;
   const cann::Operator::Launch launch_;
+  // An operator that takes a tensor list is not rebound, but prepared again if a tensor moves.
+  const bool rebindable_;
 
-  bool repeatable_;
+  bool repeatable_ = true;
   std::vector<cann::Word> words_;
   std::vector<Bound> bound_;
   cann::aclOpExecutor* executor_ = nullptr;

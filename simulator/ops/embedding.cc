@@ -33,8 +33,9 @@ void SumByRow(const float* cotangents, const Index* indices, int64_t count, int6
 }  // namespace
 
 aclnnStatus aclnnEmbeddingDenseBackwardGetWorkspaceSize(In cotangent, In indices, uint64_t rows,
-                                                        uint64_t padding, bool by_frequency, Out out,
-                                                        uint64_t* size, aclOpExecutor** executor) {
+                                                        uint64_t padding, bool by_frequency,
+                                                        Out out, uint64_t* size,
+                                                        aclOpExecutor** executor) {
   return Prepare(__func__, {cotangent, indices, out}, size, executor, [&] {
     RequireType(cotangent, kFloats);
     RequireSameType(cotangent, out);

@@ -65,19 +65,19 @@ void Multiply(Views t, bool hf32, const View* addend = nullptr) {
 }
 
 void RequireProduct(int rank, In self, In other, In out) {
-    RequireType(self, kFloats);
-    RequireSameType(self, other);
-    Require(out->type == self->type || (rank == 2 && out->type == ACL_FLOAT),
-            "the output has the wrong type");
-    Require(self->rank == rank && other->rank == rank, "a tensor has the wrong rank");
-    Require(self->dims[rank - 1] == other->dims[rank - 2], "the inner dimensions differ");
-    Shape shape{self->dims[rank - 2], other->dims[rank - 1]};
-    if (rank == 3) {
-      const int64_t a = self->dims[0], b = other->dims[0];
-      Require(a == b || a == 1 || b == 1, "the batches do not broadcast");
-      shape.insert(shape.begin(), a == 1 ? b : a);
-    }
-    RequireShape(out, shape);
+  RequireType(self, kFloats);
+  RequireSameType(self, other);
+  Require(out->type == self->type || (rank == 2 && out->type == ACL_FLOAT),
+          "the output has the wrong type");
+  Require(self->rank == rank && other->rank == rank, "a tensor has the wrong rank");
+  Require(self->dims[rank - 1] == other->dims[rank - 2], "the inner dimensions differ");
+  Shape shape{self->dims[rank - 2], other->dims[rank - 1]};
+  if (rank == 3) {
+    const int64_t a = self->dims[0], b = other->dims[0];
+    Require(a == b || a == 1 || b == 1, "the batches do not broadcast");
+    shape.insert(shape.begin(), a == 1 ? b : a);
+  }
+  RequireShape(out, shape);
 }
 
 aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8_t cube_math_type,
@@ -95,8 +95,8 @@ aclnnStatus aclnnMmGetWorkspaceSize(In self, In other, Out out, int8_t cube_math
   return Product(__func__, 2, self, other, out, cube_math_type, size, executor);
 }
 
-aclnnStatus aclnnAddmmGetWorkspaceSize(In self, In left, In right, Scalar beta, Scalar alpha, Out out,
-                                       int8_t cube_math_type, uint64_t* size,
+aclnnStatus aclnnAddmmGetWorkspaceSize(In self, In left, In right, Scalar beta, Scalar alpha,
+                                       Out out, int8_t cube_math_type, uint64_t* size,
                                        aclOpExecutor** executor) {
   return Prepare(__func__, {self, left, right, out}, size, executor, [&] {
     Require(beta && alpha, "a scalar is null", ACLNN_ERR_PARAM_NULLPTR);

@@ -111,7 +111,8 @@ void PullBack(const Gradients& t, int64_t n) {
 // Checks that `normalised` ends the shape of `x`, and returns the length of a row.
 int64_t RowLength(In x, const Shape& normalised) {
   const int first = x->rank - std::ssize(normalised);
-  Require(first >= 0 && first < x->rank && std::equal(normalised.begin(), normalised.end(), &x->dims[first]),
+  Require(first >= 0 && first < x->rank &&
+              std::equal(normalised.begin(), normalised.end(), &x->dims[first]),
           "the normalised shape is not the end of the input's");
   Require(x->size(first, x->rank) > 0, "a row is empty");
   return x->size(first, x->rank);
@@ -137,9 +138,9 @@ void RequireStatistic(In statistic, In x, size_t normalised_rank, Types types) {
 
 }  // namespace
 
-aclnnStatus aclnnLayerNormGetWorkspaceSize(In x, Ints normalised, In weight, In bias, double epsilon,
-                                           Out y, Out mean, Out rstd, uint64_t* size,
-                                           aclOpExecutor** executor) {
+aclnnStatus aclnnLayerNormGetWorkspaceSize(In x, Ints normalised, In weight, In bias,
+                                           double epsilon, Out y, Out mean, Out rstd,
+                                           uint64_t* size, aclOpExecutor** executor) {
   const std::vector<Operand> operands{x, Optional(weight), Optional(bias),
                                       y, Optional(mean),   Optional(rstd)};
   return Prepare(__func__, operands, size, executor, [&] {

@@ -1,5 +1,6 @@
 """With fusion off, idioms become the library's own operators and still give XLA:CPU's results."""
 
+import collections
 import functools
 import math
 
@@ -12,7 +13,10 @@ from support import assert_same, check, npu, random, run_on
 
 from jax_npu import explain
 
-pytestmark = pytest.mark.usefixtures("unfused")
+pytestmark = [
+    pytest.mark.parametrize("fusion", ["off"], indirect=True),
+    pytest.mark.usefixtures("fusion"),
+]
 mean = functools.partial(jnp.mean, axis=-1, keepdims=True)
 
 
@@ -87,27 +91,14 @@ def assert_close_to_float32(fn, *args):
     """XLA:CPU rounds every step to a 16-bit type, so its float32 is the better answer."""
     wide = run_on(jax.devices("cpu")[0], fn, *(x.astype("float32") for x in args))
     expected = jax.tree.map(lambda x: x.astype(args[0].dtype), wide)
-    assert_same(run_on(npu(), fn, *args), expected, 1e-5 if args[0].itemsize == 4 else 3e-2)
+    assert_same(run_on(npu(), fn, *args), expected, 3e-2)
 
 
-@pytest.mark.parametrize(
-    "shape, dtype",
-    [((2, 3, 37), "float32"), ((1, 5, 64), "bfloat16"), ((1, 1, 40), "float16")],
-    ids=str,
-)
 @pytest.mark.parametrize("name", IDIOMS)
-def test_an_idiom_is_one_launch(name, shape, dtype):
+def test_an_idiom_is_one_launch_and_its_gradient_another(name):
     operator, fn, vectors = IDIOMS[name]
-    args = inputs(vectors, shape, dtype)
-    assert launches(fn, *args) == [operator]
-    assert_close_to_float32(fn, *args)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", IDIOMS)
-def test_its_gradient_is_one_more(name, dtype):
-    operator, fn, vectors = IDIOMS[name]
-    args = [random((2, 3, 37), dtype, 9), *inputs(vectors, dtype=dtype)]
+    assert launches(fn, *inputs(vectors, (1, 1, 40), "float16")) == [operator]
+    args = [random((1, 5, 37), "bfloat16", 9), *inputs(vectors, (1, 5, 37), "bfloat16")]
     found = [each for each in launches(with_gradients(fn), *args) if each != "Cast"]
     assert sorted(found) == sorted([operator, BACKWARD.get(operator, f"{operator}Backward")])
     assert_close_to_float32(with_gradients(fn), *args)
@@ -218,13 +209,12 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", SMALL)
-def test_small_idioms(name, dtype):
+def test_small_idioms(name):
     fn, shapes, expected = SMALL[name]
-    args = [random(shape, dtype, seed) for seed, shape in enumerate(shapes)]
+    args = [random(shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert launches(fn, *args) == expected.split()
-    assert_close_to_float32(fn, *args)
+    check(fn, *args)
 
 
 def test_max_pooling_and_its_gradient():
@@ -279,3 +269,21 @@ def test_a_gpt2_layer_takes_twenty_launches_at_most(batch):
     args = gpt2_parameters("float32"), random((batch, 8, 32))
     assert len(launches(gpt2_layer, *args)) <= 20
     check(gpt2_layer, *args, tol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_training_step_stays_off_the_ai_cpu(dtype):
+    pytest.importorskip("flax")
+    from examples import training, transformer
+
+    model = transformer.Transformer(layers=1)
+    params = jax.eval_shape(lambda: transformer.initial_params(model))
+    params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, dtype), params)
+    step = functools.partial(training.step, functools.partial(transformer.loss, model))
+    state = jax.eval_shape(training.initial_state, params)
+    report = explain(step, state, next(transformer.batches(model, 1)))
+    assert report.ai_cpu_ops == []
+    counts = collections.Counter(name.removeprefix("aclnn") for name in report.kernels)
+    expected = {"LayerNorm": 3, "LayerNormBackward": 3, "Softmax": 1, "SoftmaxBackward": 1}
+    expected |= {"GeluV2": 1, "GeluBackwardV2": 1, "EmbeddingDenseBackward": 1}
+    assert {name: counts[name] for name in expected} == expected

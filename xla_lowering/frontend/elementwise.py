@@ -67,7 +67,7 @@ def erf(op: Op, x: Value) -> Value:
     return ops.apply("erf", x)
 
 
-@composites("chlo.erfc")
+@composites("jax_npu.erfc")
 def erfc(op: Op, x: Value) -> Value:
     """A node of its own until it is lowered, so that an exact gelu can be recognised."""
     name = op["decomposition"].value

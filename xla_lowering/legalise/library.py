@@ -92,7 +92,9 @@ def call(operator: str, *arguments: Any, **attrs: Any) -> Value:
     return output
 
 
-def call_elementwise(operator: str, dtype: DType, *arguments: Any, broadcasts: bool = True) -> Value:
+def call_elementwise(
+    operator: str, dtype: DType, *arguments: Any, broadcasts: bool = True
+) -> Value:
     """Calls `operator(*arguments, out)`, on tensors of one shape, along the fewest axes."""
     tensors = list(dict.fromkeys(x for x in arguments if isinstance(x, Value)))
     layouts = collapse([x.layout for x in tensors])
@@ -101,7 +103,9 @@ def call_elementwise(operator: str, dtype: DType, *arguments: Any, broadcasts: b
         return call_elementwise(operator, dtype, *flat)
     # The operator broadcasts. A view that did so itself would be expanded first on a card.
     shape = layouts[0].shape
-    varies = [broadcasts and any(strides) for strides in zip(*(layout.strides for layout in layouts))]
+    varies = [
+        broadcasts and any(strides) for strides in zip(*(layout.strides for layout in layouts))
+    ]
     passed = {}
     for x, (_, strides, offset) in zip(tensors, layouts):
         extents = [1 if v and not stride else n for n, stride, v in zip(shape, strides, varies)]

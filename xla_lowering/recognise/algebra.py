@@ -213,7 +213,9 @@ class Algebra:
             for cotangent in (*self.factors(), one):
                 if self.equal(own, expected(cotangent)):
                     return Gradient(node, cotangent, others)
-                if cotangent in others and self.equal(own + self.form(cotangent), expected(cotangent)):
+                if cotangent in others and self.equal(
+                    own + self.form(cotangent), expected(cotangent)
+                ):
                     others.remove(cotangent)  # It is a term of its own gradient.
                     return Gradient(node, cotangent, others)
             return None

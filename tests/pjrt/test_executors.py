@@ -1,0 +1,76 @@
+"""An operator is prepared once and launched many times, unless CANN declines to repeat it.
+
+The tests see whether a call is made by having the simulator fail it.
+"""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import assert_same, npu, random
+
+from jax_npu._src.driver import configure_simulator
+
+pytestmark = pytest.mark.usefixtures("unfused")
+
+
+@contextlib.contextmanager
+def failing(call, nth=1):
+    configure_simulator(fail_call=call, fail_in=nth)
+    try:
+        yield
+    finally:
+        configure_simulator(fail_in=0)
+
+
+def assert_runs(fn, reference, seeds):
+    """All arrays are alive at once, so each run has addresses of its own."""
+    inputs = [random((4, 8), seed=seed) for seed in seeds]
+    results = [fn(x) for x in jax.device_put(inputs, npu())]
+    assert_same(results, list(map(reference, inputs)), 1e-5)
+
+
+def test_later_runs_rebind_the_executor():
+    fn = jax.jit(lambda x: jnp.exp(x[1:].T))
+    with failing("aclnnExpGetWorkspaceSize", nth=2):
+        assert_runs(fn, lambda x: np.exp(x[1:].T), range(4))
+
+
+def test_absent_tensors_keep_their_places():
+    def reference(x):
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+
+    with failing("aclnnLayerNormGetWorkspaceSize", nth=2):
+        assert_runs(jax.jit(jax.nn.standardize), reference, range(3))
+
+
+def test_a_declined_executor_is_prepared_for_each_run():
+    fn = jax.jit(lambda x: jnp.exp(x))
+    with failing("aclSetAclOpExecutorRepeatable"):
+        assert_runs(fn, np.exp, range(3))
+    with failing("aclnnExpGetWorkspaceSize"), pytest.raises(Exception, match="injected failure"):
+        assert_runs(fn, np.exp, [3])
+    assert_runs(fn, np.exp, [4])
+
+
+def test_a_small_copy_which_cann_never_repeats():
+    assert_runs(jax.jit(lambda x: x[1:]), lambda x: x[1:], range(3))
+
+
+def test_a_failed_rebinding_leaves_no_stale_address():
+    fn = jax.jit(lambda x: jnp.exp(x))
+    with failing("aclSetTensorAddr", nth=2), pytest.raises(Exception, match="injected failure"):
+        assert_runs(fn, np.exp, range(2))
+    assert_runs(fn, np.exp, range(2, 5))
+
+
+def test_a_tensor_list_is_prepared_again_only_when_it_moves():
+    def rotate(_, x):
+        return jnp.concatenate([x[:, 1:], x[:, :1]], 1)
+
+    fn = jax.jit(lambda x: lax.fori_loop(0, 7, rotate, x))
+    with failing("aclnnCatGetWorkspaceSize", nth=4):
+        assert_runs(fn, lambda x: np.roll(x, -7, 1), range(3))

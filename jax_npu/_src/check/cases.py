@@ -51,6 +51,7 @@ def _elementwise() -> Iterator[list[Case]]:
             for name in names.split():
                 yield _on(dtypes, name, getattr(lax, name), *shapes, edges=True)
     yield _on(REALS, "round", lambda x: jnp.round(x * 4), MATRIX, edges=True)
+    yield _on(FLOATS, "sums of products", lambda a, b: a - a * b + a / (abs(b) + 1), MATRIX, ROW)
     yield _on(REALS, "nan_to_num", jnp.nan_to_num, MATRIX, edges=True)
     yield _on(
         ALL, "select", lambda a, b: jnp.where(jnp.tri(*MATRIX, dtype=bool), a, b), MATRIX, ROW

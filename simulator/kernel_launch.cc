@@ -12,25 +12,40 @@ namespace {
 // Does the part `block` of `blocks`, on the arrays at `pointers`.
 using Kernel = void (*)(void* const* pointers, int64_t block, int64_t blocks);
 
+struct Function {
+  Kernel code;
+  const Card* card;  // A kernel runs only on the card that loaded it.
+};
+
+struct Binary {
+  Binary(std::string_view image, const Card& card) : file(image) {
+    for (const auto& [name, code] : file.functions) {
+      functions[name] = {reinterpret_cast<Kernel>(code), &card};
+    }
+  }
+
+  ObjectFile file;
+  std::map<std::string, Function> functions;
+};
+
 }  // namespace
 
 aclError aclrtBinaryLoadFromData(const void* data, size_t bytes, const aclrtBinaryLoadOptions*,
                                  aclrtBinHandle* binary) {
   return Guard(__func__, [&] {
-    Card::Current();
-    *binary = new ObjectFile({static_cast<const char*>(data), bytes});
+    *binary = new Binary({static_cast<const char*>(data), bytes}, Card::Current());
   });
 }
 
 aclError aclrtBinaryUnLoad(aclrtBinHandle binary) {
-  return Guard(__func__, [&] { delete static_cast<ObjectFile*>(binary); });
+  return Guard(__func__, [&] { delete static_cast<Binary*>(binary); });
 }
 
 aclError aclrtBinaryGetFunction(aclrtBinHandle binary, const char* name, aclrtFuncHandle* kernel) {
   return Guard(__func__, [&] {
-    const auto& functions = static_cast<ObjectFile*>(binary)->functions;
+    auto& functions = static_cast<Binary*>(binary)->functions;
     Require(functions.contains(name), "the binary has no such kernel", ACL_ERROR_RT_PARAM_INVALID);
-    *kernel = functions.at(name);
+    *kernel = &functions.at(name);
   });
 }
 
@@ -42,15 +57,16 @@ aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle function, uint32_t blocks
     Require(function && arguments && bytes > 0 && bytes % sizeof(void*) == 0 && blocks > 0 &&
                 blocks <= UINT16_MAX && placeholders == 0,
             "bad launch parameters", ACL_ERROR_RT_PARAM_INVALID);
+    const Kernel code = static_cast<Function*>(function)->code;
+    Require(static_cast<Function*>(function)->card == &stream.card,
+            "the kernel was loaded on another card", ACL_ERROR_RT_PARAM_INVALID);
     auto* const first = static_cast<void**>(arguments);
     std::vector<void*> pointers(first, first + bytes / sizeof(void*));
     bool valid = true;
     for (void* pointer : pointers) valid &= stream.card.memory.Holds(pointer, 1);
     stream.Submit(blocks == 1, [=, pointers = std::move(pointers)] {
       if (!valid) Fault("a kernel was given an address that is not on its card");
-      ParallelEach(blocks, [&](int64_t block) {
-        reinterpret_cast<Kernel>(function)(pointers.data(), block, blocks);
-      });
+      ParallelEach(blocks, [&](int64_t block) { code(pointers.data(), block, blocks); });
     });
   });
 }

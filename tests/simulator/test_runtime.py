@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from simulator_abi import Refused
 
+from xla_lowering.llvm.machine import compile_object
+
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
 ONES = np.ones(16, np.float32)
 
@@ -146,6 +148,19 @@ def test_a_small_copy_cannot_be_repeated(card, size, status):
     to, source = (card.put(np.zeros(size, np.uint8)) for _ in range(2))
     _, executor = card.acl.prepare("aclnnInplaceCopy", to, source)
     assert card.acl.aclSetAclOpExecutorRepeatable(executor) == status
+
+
+def test_a_kernel_belongs_to_a_card(card):
+    acl, binary, kernel = card.acl, ctypes.c_void_p(), ctypes.c_void_p()
+    image = compile_object("define void @nothing() nounwind { ret void }")
+    pointer = ctypes.byref(ctypes.c_void_p(card.malloc(64)))
+    for device, status in ((0, 0), (1, 107000)):
+        acl.aclrtSetDevice(device)
+        acl.check(acl.aclrtBinaryLoadFromData(image, len(image), None, ctypes.byref(binary)))
+        acl.check(acl.aclrtBinaryGetFunction(binary, b"nothing", ctypes.byref(kernel)))
+        acl.aclrtSetDevice(0)
+        launch = kernel, 1, card.stream, None, pointer, 8, None, 0
+        assert acl.aclrtLaunchKernelWithHostArgs(*launch) == status
 
 
 @pytest.mark.parametrize("image", [b"", b"\x7fELF" + bytes(60), bytes(4096)])

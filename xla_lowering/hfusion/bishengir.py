@@ -42,14 +42,17 @@ class Bishengir:
                 "JAX_NPU_FUSION=on needs Huawei's compiler to make kernels for a card: "
                 "pip install 'jax-npu[ascend]'"
             ) from None
-        hivmc = shutil.which("hivmc")
+        home = os.environ.get("ASCEND_HOME_PATH")
+        hivmc = shutil.which("hivmc") or (
+            home and shutil.which(f"{home}/tools/bishengir/bin/hivmc")
+        )
         if for_running and not hivmc:
             raise RuntimeError(
                 "JAX_NPU_FUSION=on needs CANN's hivmc, which is not on PATH. Source CANN's "
                 "set_env.sh; a release that has no hivmc runs only with fusion off"
             )
         program = Path(str(wheel.locate_file("ascendnpuir/bin/bishengir-compile")))
-        return Bishengir(program, Path(hivmc) if hivmc else None)
+        return Bishengir(program, Path(hivmc).absolute() if hivmc else None)
 
     @property
     def identity(self) -> str:

@@ -64,6 +64,33 @@ def _conversions(x: jax.Array) -> list[jax.Array]:
     return [x.astype(dtype) for dtype in (*NUMBERS, "bool")]
 
 
+def _chains() -> Iterator[list[Case]]:
+    """A card gives a lone op to its library. These reach each instruction of its fused kernels."""
+    words = ("int32", "uint32")
+
+    def arithmetic(a: jax.Array, b: jax.Array) -> Any:
+        return -a * b, abs(a) - b, jnp.maximum(a, b), jnp.minimum(a, b), a < b, a <= b, a != b
+
+    def functions(x: jax.Array) -> Any:
+        names = ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh", "erf", "is_finite")
+        return [getattr(lax, name)(x) for name in names]
+
+    def conversions(x: jax.Array) -> Any:
+        return [x.astype(dtype) for dtype in (*FLOATS, "int32", "bool")]
+
+    def bits(a: jax.Array, b: jax.Array) -> Any:
+        return (a >> 7 | a << 25) ^ (~b & a)
+
+    def rows(x: jax.Array) -> Any:
+        return (x + x).sum(1), x.max(1), x.min(1), (x > 2).any(1)
+
+    yield _on((*FLOATS, *words), "chain of arithmetic", arithmetic, MATRIX, MATRIX, edges=True)
+    yield _on(FLOATS, "chain of functions", functions, MATRIX, edges=True)
+    yield _on((*FLOATS, "int32"), "chain of conversions", conversions, MATRIX, edges=True)
+    yield _on(words, "chain of bits", bits, MATRIX, MATRIX, edges=True)
+    yield _on(("float32", "int32"), "chain of row reductions", rows, MATRIX)
+
+
 def _indices(count: int, limit: int) -> jax.Array:
     return jnp.arange(count, dtype="int32") * 7 % limit
 
@@ -199,5 +226,5 @@ def _programs() -> Iterator[list[Case]]:
 
 
 def all_cases() -> list[Case]:
-    families = _elementwise, _movement, _reductions, _networks, _linear_algebra, _programs
+    families = _elementwise, _chains, _movement, _reductions, _networks, _linear_algebra, _programs
     return [case for family in families for cases in family() for case in cases]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -77,7 +78,7 @@ def _announce_host_steps(report: Report) -> None:
 
 def _parse(code: bytes) -> Any:
     try:
-        return stablehlo.deserialize_portable_artifact(jax_internals.mlir_context(), code)
+        return stablehlo.deserialize_portable_artifact(jax_internals.mlir_context(len(code)), code)
     except ValueError as error:
         raise ValueError(f"the NPU cannot read this StableHLO: {error}") from None
 
@@ -123,8 +124,12 @@ class Executable:
             return f"{self.host_functions[index].name} failed:\n{trace}"
 
     def optimized_module(self) -> bytes:
-        # JAX asks for this several times in every compile, and reads the portable form itself.
-        return self.code
+        return self._hlo
+
+    @functools.cached_property
+    def _hlo(self) -> bytes:
+        # JAX asks for it some eight times in every compile, and is slow to read any other form.
+        return jax_internals.hlo_with_config(self.code, self.replicas, self.partitions)
 
     def serialize(self) -> bytes:
         if any(function.is_callback for function in self.host_functions):

@@ -55,7 +55,7 @@ void MemoryStats(PJRT_Executable_GetCompiledMemoryStats_Args& a) {
 // Called twice: for the size, and then with room for the text.
 void OptimizedProgram(PJRT_Executable_OptimizedProgram_Args& a) {
   const std::string module = a.executable->compilation->OptimizedModule();
-  Expose(std::string_view("mlir"), a.program->format, a.program->format_size);
+  Expose(std::string_view("hlo_with_config"), a.program->format, a.program->format_size);
   if (a.program->code != nullptr) {
     if (a.program->code_size < module.size()) throw Error(Code::kInvalidArgument, "no room");
     std::ranges::copy(module, a.program->code);

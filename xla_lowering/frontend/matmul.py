@@ -42,10 +42,16 @@ def working_type(a: DType, b: DType, result: DType) -> DType:
     return dtypes.F64 if dtypes.F64 in (a, b, result) else dtypes.F32
 
 
-def _grouped(x: Value, *groups: Sequence[int]) -> Value:
+def _matrices(x: Value, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Value:
     """`x` with one axis for each group of its axes."""
-    moved = x.transpose([axis for group in groups for axis in group])
-    return moved.reshape(*(math.prod(x.shape[axis] for axis in group) for group in groups))
+
+    def least_stride(axes: Sequence[int]) -> float:
+        return min((abs(s) for s in (x.layout.strides[a] for a in axes) if s), default=math.inf)
+
+    if least_stride(rows) < least_stride(columns):  # If it takes a copy, that moves whole runs.
+        return _matrices(x, batch, columns, rows).transpose([0, 2, 1])
+    moved = x.transpose([*batch, *rows, *columns])
+    return moved.reshape(*(math.prod(x.shape[a] for a in axes) for axes in (batch, rows, columns)))
 
 
 @imports("dot_general")
@@ -60,8 +66,8 @@ def dot_general(op: Op, a: Value, b: Value) -> Value:
         a, b = (x.astype(dtypes.BY_NAME.get(name, x.dtype)) for x, name in zip((a, b), names))
     working = working_type(a.dtype, b.dtype, dtype)
     product = ops.matmul(
-        _grouped(a.astype(working), a_batch, a_free, a_inner),
-        _grouped(b.astype(working), b_batch, b_inner, b_free),
+        _matrices(a.astype(working), a_batch, a_free, a_inner),
+        _matrices(b.astype(working), b_batch, b_inner, b_free),
         dtype if working in dtypes.HALVES else working,
         precision_of(op),
     )

@@ -8,6 +8,7 @@ kernels      each kernel as a Group, which an Emitter turns into Code
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from xla_lowering.fusion import split  # noqa: F401  (It adds its rules to `expands`.)
 from xla_lowering.fusion.group import Emitter
@@ -19,25 +20,25 @@ from xla_lowering.ir.value import Value, building, current_scope, make_many
 
 
 def fuse(graph: Graph, emitter: Emitter) -> Graph:
-    # At the top level each nest is a kernel: it runs once, and alone it is likelier to be cached.
-    return _fuse(rewrite(graph, emitter.rules), emitter, most_nests=1)
+    return _fuse(rewrite(graph, emitter.rules), emitter, is_in_loop=False)
 
 
-def _fuse(graph: Graph, emitter: Emitter, most_nests: int) -> Graph:
+def _fuse(graph: Graph, emitter: Emitter, is_in_loop: bool) -> Graph:
     nests = into_nests(separate_steps(graph, find_statements(graph, emitter.takes)))
     needed = {*graph.results, *(x for nest in nests for x in nest.needs)}
     replaced: dict[Value, Value] = {}
 
-    def on_region(region: Graph) -> Graph:
-        return _fuse(region, emitter, emitter.most_nests)
-
+    # Outside loops each nest is a kernel: it runs once, and alone it is likelier to be cached.
+    most_nests = emitter.most_nests if is_in_loop else 1
     with building():
         for steps in into_kernels(nests, most_nests):
             if steps[0].statements:
-                kernel = Kernel(steps, needed)
+                kernel = Kernel(steps, needed, is_in_loop)
                 replaced.update(zip(kernel.outputs, _launch(kernel, emitter, replaced)))
             else:
-                substitute(steps[0].makes, replaced, (), on_region)
+                (node,) = steps[0].makes
+                repeats = is_in_loop or node.op != "case"
+                substitute([node], replaced, (), partial(_fuse, emitter=emitter, is_in_loop=repeats))
     return Graph(graph.parameters, tuple(replaced.get(x, x) for x in graph.results))
 
 

@@ -24,7 +24,8 @@ class Load(NamedTuple):
 
     domain: Domain
     cost: int
-    count: int = 1  # Of the steps.
+    count: int = 1  # Of the nests.
+    are_puts: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,7 +56,7 @@ class Policy(abc.ABC):
     def siblings(self, step: Step) -> Iterable[Value]:
         """Values that `step` does not need, but would gain from being made with."""
 
-    def may_go_early(self, step: Step) -> bool:
+    def may_go_early(self, step: Step, other: Load) -> bool:
         """Whether `step` should join a bunch that has a time, and so leave its readers behind."""
         return True
 
@@ -106,7 +107,7 @@ def _partners(
         if other.time is None:
             fits = own.time is None or can_precede(other, own.time)
         else:
-            fits = own.time is None and policy.may_go_early(step)
+            fits = own.time is None and policy.may_go_early(step, other.load)
             fits &= all(can_precede(b, other.time) for b in (*needed, *partners) if b is not other)
         if fits and (load := policy.joined(step, own.load, other.load, other.makes)):
             own.load, own.time = load, other.time or own.time

@@ -72,6 +72,7 @@ class Group:
 
     graph: Graph
     nests: tuple[Nest, ...]
+    is_in_loop: bool = False
 
     @functools.cached_property
     def _structure(self) -> tuple:
@@ -79,7 +80,7 @@ class Group:
         number = {node: i for i, node in enumerate(nodes)}.__getitem__
         return (
             *((x.op, x.dtype, x.shape, *x.attrs.values(), *map(number, x.operands)) for x in nodes),
-            tuple(map(number, self.graph.results)),
+            (self.is_in_loop, *map(number, self.graph.results)),
             *((n.domain, *(tuple(map(number, stage)) for stage in n.stages)) for n in self.nests),
         )
 

@@ -19,8 +19,8 @@ _STACK_BYTES = 1 << 19  # For the rows that a nest stashes.
 class Kernel:
     """`needed` has the values that are read outside the nest that makes them."""
 
-    def __init__(self, nests: Sequence[Step], needed: Container[Value]) -> None:
-        self._nests = nests
+    def __init__(self, nests: Sequence[Step], needed: Container[Value], is_in_loop: bool) -> None:
+        self._nests, self._is_in_loop = nests, is_in_loop
         self.statements = {s.value: s for nest in nests for s in nest.statements}
         # When each statement runs: its nest, and its stage there.
         self._when: dict[Value, tuple[int, int]] = {}
@@ -79,7 +79,7 @@ class Kernel:
             )
 
         graph = Graph(parameters, tuple(copies[x] for x in self.outputs))
-        return Group(graph, tuple(map(nest_of, self._nests)))
+        return Group(graph, tuple(map(nest_of, self._nests)), self._is_in_loop)
 
     def attributes(self) -> dict[str, Any]:
         first = len(self.inputs)

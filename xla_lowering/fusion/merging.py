@@ -6,7 +6,7 @@ import collections
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from xla_lowering.fusion.coalesce import Load, Policy, Step, coalesce
-from xla_lowering.fusion.group import REDUCTIONS, Domain
+from xla_lowering.fusion.group import Domain
 from xla_lowering.fusion.statements import MOST_COST, OVERWRITING, Statement
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout
@@ -23,7 +23,8 @@ def separate_steps(graph: Graph, statements: dict[Value, Statement]) -> list[Ste
             continue
         if statement := statements.get(node):
             needs = [*statement.reads, *node.operands[: node.op == "put"]]
-            load = Load(statement.domain, statement.cost + _ACCESS * len(statement.reads))
+            cost = statement.cost + _ACCESS * len(statement.reads)
+            load = Load(statement.domain, cost, are_puts=node.op == "put")
             steps.append(Step([node], needs, load, [statement]))
         else:
             steps.append(Step([node], node.operands))
@@ -63,8 +64,10 @@ class _IntoNests(Policy):
     def joined(self, step: Step, own: Load, other: Load, makes: Container[Value]) -> Load | None:
         (statement,) = step.statements
         domain, cost = _common_domain(own, other), own.cost + other.cost
-        if domain is None or cost > MOST_COST:
+        if domain is None or cost > MOST_COST or own.are_puts != other.are_puts:
             return None
+        if own.are_puts and any(x in makes for x in step.needs):
+            return None  # A put visits its updates, not its result.
         at_hand: set[tuple] = {()}
         if not domain.across and statement.domain.size == domain.size:
             at_hand.add((Layout((domain.rows, domain.columns), (1, 0)).collapsed(),))
@@ -72,7 +75,7 @@ class _IntoNests(Policy):
             for path in paths if x in makes else ():
                 if path not in at_hand or (path and x.size != domain.rows):
                     return None
-        return Load(domain, cost)
+        return own._replace(domain=domain, cost=cost)
 
     def siblings(self, step: Step) -> Iterator[Value]:
         (statement,) = step.statements
@@ -83,25 +86,22 @@ class _IntoNests(Policy):
                     yield self._last_reader[x, size]
                 self._last_reader[x, size] = statement.value
 
-    def may_go_early(self, step: Step) -> bool:
-        return step.statements[0].is_stored or step.makes[0].op in REDUCTIONS
+    def may_go_early(self, step: Step, other: Load) -> bool:
+        # The price is to store it, so it must be stored anyway or be small.
+        return step.statements[0].is_stored or step.makes[0].size < other.domain.size
 
 
 def into_nests(steps: Sequence[Step]) -> list[Step]:
-    # A put visits its updates, not its result, so it shares its nest with nothing.
-    loads = {step: step.load for step in steps if step.makes[0].op == "put"}
-    for step in loads:
-        step.load = None
     nests = []
     for bunch in coalesce(steps, _IntoNests()):
         makes = [step.makes[0] for step in bunch.steps]
         needs = [x for step in bunch.steps for x in step.needs if x not in bunch.makes]
         statements = [statement for step in bunch.steps for statement in step.statements]
-        nests.append(Step(makes, needs, loads.get(bunch.steps[0], bunch.load), statements))
+        nests.append(Step(makes, needs, bunch.load, statements))
     return nests
 
 
-class _IntoSequences(Policy):
+class _IntoKernels(Policy):
     """Small nests run one after another on one core, for the price of one launch."""
 
     def __init__(self, most: int) -> None:
@@ -109,8 +109,7 @@ class _IntoSequences(Policy):
         self._latest: Sequence[Value] = ()
 
     def joined(self, step: Step, own: Load, other: Load, makes: Container[Value]) -> Load | None:
-        node = step.makes[0]
-        if node.op == "put" and node.operands[0] in makes:
+        if any(x.op == "put" and x.operands[0] in makes for x in step.makes):
             return None  # Its array must be in place when the kernel starts.
         if max(own.cost * own.domain.size, other.cost * other.domain.size) > _SMALL:
             return None
@@ -127,4 +126,4 @@ class _IntoSequences(Policy):
 def into_kernels(nests: Sequence[Step], most_nests: int) -> list[Sequence[Step]]:
     if most_nests == 1:
         return [[nest] for nest in nests]
-    return [bunch.steps for bunch in coalesce(nests, _IntoSequences(most_nests))]
+    return [bunch.steps for bunch in coalesce(nests, _IntoKernels(most_nests))]

@@ -9,7 +9,7 @@ import numpy as np
 
 from xla_lowering.ir import layout as layouts
 from xla_lowering.ir import ops, views
-from xla_lowering.ir.dtypes import BOOL
+from xla_lowering.ir.dtypes import BOOL, F32, F64
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import ELEMENTWISE, SHIFTS, Value, make, simplifies
 
@@ -93,6 +93,14 @@ def fold_scalars(out: Value, *operands: Value) -> Value | None:
         function = max if out.op == "maximum" else min
     with np.errstate(all="ignore"):
         return function and ops.constant(function(*map(ops.scalar_of, operands)), out.dtype)
+
+
+@simplifies("divide", "sqrt")
+def fold_float_scalars(out: Value, *operands: Value) -> Value | None:
+    if out.shape or out.dtype not in (F32, F64) or any(x.op != "constant" for x in operands):
+        return None
+    with np.errstate(all="ignore"):
+        return ops.constant(getattr(np, out.op)(*map(ops.scalar_of, operands)), out.dtype)
 
 
 @simplifies("convert", "bitcast")

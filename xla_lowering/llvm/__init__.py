@@ -16,11 +16,15 @@ from xla_lowering.llvm import machine
 from xla_lowering.llvm.builder import SYMBOL
 from xla_lowering.llvm.nest import write_kernel
 
+# Optimising doubles the time to compile, and saves a kernel this brief less than a microsecond.
+_BRIEF = 1 << 13
+
 
 @functools.lru_cache(maxsize=1024)
 def emit(group: Group) -> Code:
     text, blocks = write_kernel(group)
-    return Code(machine.compile_object(text), SYMBOL, blocks)
+    optimises = group.is_in_loop or sum(nest.cost for nest in group.nests) > _BRIEF
+    return Code(machine.compile_object(text, optimises), SYMBOL, blocks)
 
 
 EMITTER = Emitter(emit, rules=expands, most_nests=32)

@@ -45,9 +45,10 @@ def write_kernel(group: Group) -> tuple[str, int]:
 
 
 def _blocks_for(loops: Loops, arrays: int) -> int:
-    nest, first = loops.nest, loops.nest.stages[0][0]
+    nest = loops.nest
     # Of the updates to one row the last should win whole, so only a window's are shared.
-    if not loops.shared_axis or (first.op == "put" and _reads_an_array(first.operands[1])):
+    scatters = any(x.op == "put" and _reads_an_array(x.operands[1]) for x in nest.stages[0])
+    if scatters or not loops.shared_axis:
         return 1
     work = nest.cost + _ACCESS_WORK * min(arrays, 4) * nest.domain.size
     return max(min(work // _BLOCK_WORK, loops.trips(loops.shared_axis), _MOST_BLOCKS), 1)
@@ -84,9 +85,9 @@ class _NestWriter:
     def _row(self, row: Index, _: Sequence[Reg]) -> Sequence[Reg]:
         members = [x for stage in self.nest.stages for x in stage]
         if members[0].op == "put":
-            put, updates = members[0], members[0].operands[2]
-            at = self.elements.indexed(put, updates.shape, row)
-            self.arrays[put].store(self.lanes, at, self.elements.at(updates, row))
+            for put in members:
+                at = self.elements.indexed(put, put.operands[2].shape, row)
+                self.arrays[put].store(self.lanes, at, self.elements.at(put.operands[2], row))
             return ()
         self._forget(members)
         rows = self.nest.domain.rows

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import collections
 import heapq
+from collections.abc import Mapping
 
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import Value
 
 # A parameter or a constant with the index 0, or a step with the index of one of its outputs.
 Owner = tuple[Value, int]
+
+_NEGLIGIBLE = 64  # Bytes.
 
 
 def owner_of(value: Value) -> Owner:
@@ -31,7 +34,7 @@ def in_place_pairs(step: Value) -> list[tuple[int, int]]:
     return list(step.attrs.get("in_place", ()))
 
 
-def schedule(graph: Graph) -> list[Value]:
+def schedule(graph: Graph, returns_in: Mapping[int, int]) -> list[Value]:
     steps = [node for node in graph.nodes if "outputs" in node.attrs]
     reads = {step: set(map(owner_of, step.operands)) for step in steps}
     readers: dict[Owner, set[Value]] = collections.defaultdict(set)
@@ -45,18 +48,24 @@ def schedule(graph: Graph) -> list[Value]:
         for producer in producers:
             followers[producer].append(step)
     results = set(map(owner_of, graph.results))
+    replaces: dict[Value, list[Owner]] = collections.defaultdict(list)
+    for result, parameter in returns_in.items():
+        replaces[owner_of(graph.results[result])[0]].append((graph.parameters[parameter], 0))
+    successors = collections.defaultdict(list, {o: [s] for s in replaces for o in replaces[s]})
     ready: list[tuple[int, tuple[int, int], Value]] = []
     offered: set[Value] = set()
 
     def offer(step: Value) -> None:
-        overwritten = [owner_of(step.operands[i]) for _, i in in_place_pairs(step)]
+        overwritten = [owner_of(step.operands[i]) for _, i in in_place_pairs(step)] + replaces[step]
         dying = [
             x for x in reads[step] if len(readers[x]) == 1 and x[0] in reads and x not in results
         ]
-        if any(len(readers[owner]) > 1 for owner in overwritten):
+        if any(len(readers[owner]) > (step in readers[owner]) for owner in overwritten):
             urgency = 2  # Before the other readers have run, it would need a copy.
         else:
-            frees = sum(map(bytes_of, dying)) >= sum(t.nbytes for t in step.attrs["outputs"])
+            # A few scalars cost nothing to keep, and what waits for them may free a lot.
+            freed = sum(map(bytes_of, [*dying, *replaces[step]])) + _NEGLIGIBLE
+            frees = freed >= sum(t.nbytes for t in step.attrs["outputs"])
             urgency = 0 if frees else 1
         offered.add(step)
         heapq.heappush(ready, (urgency, step.order, step))
@@ -73,8 +82,9 @@ def schedule(graph: Graph) -> list[Value]:
         for owner in reads[step]:
             readers[owner].discard(step)
         for owner in reads[step]:
-            if len(readers[owner]) == 1 and readers[owner] <= offered:
-                offer(*readers[owner])
+            if len(readers[owner]) <= 1:
+                for waiting in {*readers[owner], *successors[owner]} & offered:
+                    offer(waiting)
         for follower in followers[step]:
             awaited[follower] -= 1
             if not awaited[follower]:

@@ -50,7 +50,7 @@ class Plan:
     """`returns_in[r] = p` says that the result r must end up in the memory of the parameter p."""
 
     def __init__(self, graph: Graph, returns_in: Mapping[int, int]) -> None:
-        self.graph, self.steps = graph, schedule(graph)
+        self.graph, self.steps = graph, schedule(graph, returns_in)
         self._buffers: dict[Owner, Buffer] = {}
         self._create_buffers(set(returns_in.values()))
         self.destinations = [

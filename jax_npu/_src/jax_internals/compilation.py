@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import threading
 from typing import Any, NamedTuple
 
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax, xla_client
+
+from jax_npu._src import protobuf
 
 
 def portable_artifact(module: Any, version: str) -> bytes:
@@ -14,9 +17,32 @@ def portable_artifact(module: Any, version: str) -> bytes:
     return _jax.mlir.serialize_portable_artifact(mlir.module_to_bytecode(module), version, True)
 
 
-def mlir_context() -> Any:
-    """A context with the dialects that JAX emits."""
-    return mlir.make_ir_context()
+class _Reader(threading.local):
+    context: Any = None
+    room = 0
+
+
+_reader = _Reader()
+
+
+def mlir_context(nbytes: int = 0) -> Any:
+    """A context with the dialects that JAX emits, in which to read so many bytes.
+
+    One takes as long to make as a small program does to compile, but keeps all that it has read.
+    """
+    context = _reader.context if _reader.room > 0 else mlir.make_ir_context()
+    room = (_reader.room if _reader.room > 0 else 1 << 18) - nbytes
+    _reader.context, _reader.room = context if room > 0 else None, room
+    return context
+
+
+def hlo_with_config(code: bytes, replicas: int, partitions: int) -> bytes:
+    """A portable module as an xla.HloModuleProtoWithConfig."""
+    computation = _jax.mlir.mlir_module_to_xla_computation(code, return_tuple=True)
+    module = computation.as_serialized_hlo_module_proto()
+    signature = protobuf.field(module, 4)  # host_program_shape
+    config = protobuf.message({1: signature, 4: replicas, 5: partitions})
+    return protobuf.message({1: module, 2: config})
 
 
 class Placement(NamedTuple):

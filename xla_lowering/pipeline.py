@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from xla_lowering import fusion
@@ -15,6 +17,7 @@ from xla_lowering.legalise import legalise
 from xla_lowering.legalise.release import COMPLETE, Release
 from xla_lowering.plan.assemble import assemble
 from xla_lowering.plan.storage import Plan
+from xla_lowering.plan.unroll import unroll
 from xla_lowering.program import Program
 from xla_lowering.recognise import absorb_biases, recognise
 from xla_lowering.report import Report
@@ -51,9 +54,22 @@ def _passes(target: Target, refusals: list[str]) -> list[Callable[[Graph], Graph
         passes += [absorb_biases, CardFusion(target.bishengir, refusals.append).fuse]
     elif target.fusion:
         passes += [absorb_biases, fuse]
-    return [*passes, recognise, legalise]
+    return [*passes, recognise, legalise, unroll]
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A compile makes so many objects that Python would walk the user's whole heap, repeatedly."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
+
+
+@_without_collection()
 def compile_module(
     module: Any, target: Target, observe: Callable[[str, object], None] = lambda *_: None
 ) -> Compiled:

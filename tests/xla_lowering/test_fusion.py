@@ -168,3 +168,10 @@ def test_donation_changes_no_result(fn):
     x = jax.device_put(random((300, 300)), npu())
     expected = np.asarray(jax.jit(fn)(x))
     np.testing.assert_array_equal(jax.jit(fn, donate_argnums=0)(x), expected)
+
+
+@pytest.mark.parametrize("trips", [6, 7])
+def test_a_stencil_in_a_loop_is_never_copied_back(trips):
+    relaxed, u = lambda u: lax.fori_loop(0, trips, lambda _, u: relax(u), u), random((90, 90))
+    check(relaxed, u)
+    assert not any(r.kind == "copy" and r.depth for r in jax_npu.explain(relaxed, u)._rows)

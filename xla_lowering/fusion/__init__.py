@@ -38,7 +38,9 @@ def _fuse(graph: Graph, emitter: Emitter, is_in_loop: bool) -> Graph:
             else:
                 (node,) = steps[0].makes
                 repeats = is_in_loop or node.op != "case"
-                substitute([node], replaced, (), partial(_fuse, emitter=emitter, is_in_loop=repeats))
+                substitute(
+                    [node], replaced, (), partial(_fuse, emitter=emitter, is_in_loop=repeats)
+                )
     return Graph(graph.parameters, tuple(replaced.get(x, x) for x in graph.results))
 
 

@@ -37,7 +37,9 @@ def _in_pairs(out: Value, *operands: Value, regions: tuple[Graph], **attrs: Any)
     if _bytes_copied_back(twice) >= copied:
         return None
     count = ops.constant(int(trips) // 2, operands[-1].dtype)
-    carries = make_many("repeat", [*operands[:-1], count], types, regions=(twice,), is_unrolled=True)
+    carries = make_many(
+        "repeat", [*operands[:-1], count], types, regions=(twice,), is_unrolled=True
+    )
     return bundle(body(*carries, *operands[len(types) : -1]) if trips % 2 else carries)
 
 

@@ -1,7 +1,12 @@
 """Every use of a private name of JAX. tests/jax_npu/test_jax_internals.py tests each."""
 
 from jax_npu._src.jax_internals.caches import on_clear_caches
-from jax_npu._src.jax_internals.compilation import hlo_with_config, mlir_context, placement_of, portable_artifact
+from jax_npu._src.jax_internals.compilation import (
+    hlo_with_config,
+    mlir_context,
+    placement_of,
+    portable_artifact,
+)
 from jax_npu._src.jax_internals.plugin import PLATFORM, register_plugin
 
 __all__ = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
 from typing import Any, NamedTuple
@@ -17,12 +18,13 @@ def portable_artifact(module: Any, version: str) -> bytes:
     return _jax.mlir.serialize_portable_artifact(mlir.module_to_bytecode(module), version, True)
 
 
-class _Reader(threading.local):
-    context: Any = None
-    room = 0
+@functools.lru_cache(maxsize=8)
+def _spare_context(thread: int) -> list[tuple[Any, int]]:
+    """Empty, or a context and how many more bytes it may read.
 
-
-_reader = _Reader()
+    JAX's compiling threads are not Python's, so a `threading.local` would not outlast one call.
+    """
+    return []
 
 
 def mlir_context(nbytes: int = 0) -> Any:
@@ -30,9 +32,10 @@ def mlir_context(nbytes: int = 0) -> Any:
 
     One takes as long to make as a small program does to compile, but keeps all that it has read.
     """
-    context = _reader.context if _reader.room > 0 else mlir.make_ir_context()
-    room = (_reader.room if _reader.room > 0 else 1 << 18) - nbytes
-    _reader.context, _reader.room = context if room > 0 else None, room
+    spare = _spare_context(threading.get_ident())
+    context, room = spare.pop() if spare else (mlir.make_ir_context(), 1 << 18)
+    if room > nbytes:
+        spare.append((context, room - nbytes))
     return context
 
 

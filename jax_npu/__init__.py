@@ -2,5 +2,6 @@
 
 from jax_npu import ops, testing
 from jax_npu._src.explain import explain
+from jax_npu._src.interop import from_torch, to_torch
 
-__all__ = ["explain", "ops", "testing"]
+__all__ = ["explain", "from_torch", "ops", "testing", "to_torch"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,38 +32,88 @@ def assert_parity(
     *args: Any,
     rtol: float | None = None,
     atol: float | None = None,
+    grad: bool = False,
 ) -> None:
     """Runs `jax_fn` on the NPU and `torch_fn` on the CPU, and asserts that they agree.
 
     Args:
       jax_fn: Called as it is, so pass `jax.jit(f)` to test the jitted form.
-      torch_fn: Returns as many arrays as `jax_fn` does, in the same order.
+      torch_fn: Returns as many arrays as `jax_fn` does, in the same order or under the same keys.
       *args: Pytrees. Each function gets its own copy of the arrays in them (JAX's, NumPy's or
         torch's), and any other leaf as it is.
       rtol: The relative tolerance for floats. The default depends on the type, as in torch.
       atol: The absolute tolerance for floats. Integers and booleans are compared exactly, and
         NaN must meet NaN.
+      grad: Also compare the gradients with respect to every array of floats in `args`. Both sides
+        pull back the same random cotangents.
 
     Raises:
       AssertionError: With how many elements differ, the worst of them and its index.
     """
     import torch
 
-    device = jax.devices(PLATFORM)[0]
-
     def copies(convert: Callable[[np.ndarray], Any]) -> Any:
         arrays = jax.Array, np.ndarray, np.generic, torch.Tensor
         return jax.tree.map(lambda x: convert(to_numpy(x)) if isinstance(x, arrays) else x, args)
 
     def for_torch(x: np.ndarray) -> torch.Tensor:
+        if not _is_inexact(x):
+            return to_torch(x)
         # Without x64, JAX narrows 64-bit floats. torch is given the same numbers.
-        inexact = jnp.issubdtype(x.dtype, jnp.inexact)
-        return to_torch(x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) if inexact else x)
+        return to_torch(x.astype(jax.dtypes.canonicalize_dtype(x.dtype))).requires_grad_(grad)
 
-    expected = torch_fn(*copies(for_torch))
-    with jax.default_device(device):
-        actual = jax_fn(*copies(lambda x: jax.device_put(x, device)))
-    _compare_trees(actual, expected, rtol, atol)
+    device = jax.local_devices(backend=PLATFORM)[0]
+    ours, theirs = copies(lambda x: jax.device_put(x, device)), copies(for_torch)
+    with jax.default_device(device), torch.set_grad_enabled(grad):
+        expected = torch_fn(*theirs)
+        if not grad:
+            return _compare_trees("result", jax_fn(*ours), expected, rtol, atol)
+        actual, pull_back = _vjp(jax_fn, ours)
+        _compare_trees("result", actual, expected, rtol, atol)
+        cotangents = _cotangents(actual)
+        gradients = _torch_gradients(expected, theirs, cotangents)
+        _compare_trees("the gradient of args", pull_back(cotangents), gradients, rtol, atol)
+
+
+def _is_inexact(x: Any) -> bool:
+    return isinstance(x, jax.Array | np.ndarray) and jnp.issubdtype(x.dtype, jnp.inexact)
+
+
+def _cotangents(results: Any) -> dict[int, np.ndarray]:
+    """One for each result that has a gradient, by its place among the leaves."""
+    normal = np.random.default_rng(0).normal
+    leaves = enumerate(jax.tree.leaves(results))
+    return {
+        i: np.asarray(normal(size=x.shape) + (x.dtype.kind == "c" and 1j * normal())).astype(
+            x.dtype
+        )
+        for i, x in leaves
+        if _is_inexact(x)
+    }
+
+
+def _vjp(fn: Callable[..., Any], args: Any) -> tuple[Any, Callable[[dict[int, np.ndarray]], Any]]:
+    """As `jax.vjp`, for the inexact leaves alone, and with torch's conjugate convention."""
+
+    def of_floats(floats: Any) -> tuple[dict[int, jax.Array], Any]:
+        results = fn(*jax.tree.map(lambda x, new: x if new is None else new, args, floats))
+        return {i: x for i, x in enumerate(jax.tree.leaves(results)) if _is_inexact(x)}, results
+
+    floats = jax.tree.map(lambda x: x if _is_inexact(x) else None, args)
+    _, pull_back, results = jax.vjp(of_floats, floats, has_aux=True)
+    conjugate = functools.partial(jax.tree.map, jnp.conj)
+    return results, lambda cotangents: conjugate(pull_back(conjugate(cotangents))[0])
+
+
+def _torch_gradients(results: Any, args: Any, cotangents: dict[int, np.ndarray]) -> list[Any]:
+    import torch
+
+    varies = lambda x: isinstance(x, torch.Tensor) and x.requires_grad
+    if not (inputs := list(filter(varies, jax.tree.leaves(args)))):
+        raise ValueError("assert_parity: grad=True needs an array of floats among the arguments")
+    outputs = {i: x for i, x in enumerate(_leaves(results)) if varies(x)}
+    seeds = [to_torch(cotangents[i]) for i in outputs]
+    return list(torch.autograd.grad([*outputs.values()], inputs, seeds, materialize_grads=True))
 
 
 def _leaves(tree: Any) -> list[Any]:
@@ -71,12 +122,14 @@ def _leaves(tree: Any) -> list[Any]:
     return [x for leaf in leaves for x in (leaf if isinstance(leaf, tuple) else [leaf])]
 
 
-def _compare_trees(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> None:
+def _compare_trees(
+    what: str, actual: Any, expected: Any, rtol: float | None, atol: float | None
+) -> None:
     ours, theirs = jax.tree.leaves_with_path(actual), _leaves(expected)
     if len(ours) != len(theirs):
         raise AssertionError(f"the NPU gave {len(ours)} results, and torch {len(theirs)}")
     for (path, a), b in zip(ours, theirs):
-        name = f"result{jax.tree_util.keystr(path)}"
+        name = f"{what}{jax.tree_util.keystr(path)}"
         if isinstance(a, jax.Array) and {d.platform for d in a.devices()} != {PLATFORM}:
             raise AssertionError(f"{name} was not computed on the NPU, but on {a.devices()}")
         if complaint := _difference(np.asarray(a), to_numpy(b), rtol, atol):

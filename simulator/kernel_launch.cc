@@ -65,6 +65,7 @@ aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle function, uint32_t blocks
     bool valid = true;
     for (void* pointer : pointers) valid &= stream.card.memory.Holds(pointer, 1);
     stream.Submit(blocks == 1, [=, pointers = std::move(pointers)] {
+      InjectFailure("a running kernel");
       if (!valid) Fault("a kernel was given an address that is not on its card");
       ParallelEach(blocks, [&](int64_t block) { code(pointers.data(), block, blocks); });
     });

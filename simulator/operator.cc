@@ -89,6 +89,7 @@ aclnnStatus Launch(const char* call, void* workspace, uint64_t workspace_bytes,
     stream.Submit(bytes <= kShortTaskBytes,
                   [call, fault, saturated, kernel = executor->kernel, views = std::move(views)] {
                     try {
+                      InjectFailure("a running kernel");
                       if (fault) Fault(fault);
                       (*kernel)(views);
                       std::ranges::for_each(saturated, Saturate);

@@ -131,6 +131,8 @@ class Program(NamedTuple):
     steps: tuple[Step, ...]
 
     def encode(self) -> bytes:
+        if (most := max(self.slot_bytes)) >= 1 << 62:
+            raise MemoryError(f"the program asks for {most} bytes, too many for any device")
         return b"".join(_encode(self))
 
 

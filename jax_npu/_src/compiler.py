@@ -39,7 +39,10 @@ def _dumper(module: Any) -> Callable[[str, object], None]:
     folder = (
         root / f"{os.getpid()}-{next(_dump_numbers):04}-{_name_of(module).replace('/', '_'):.100}"
     )
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"JAX_NPU_DUMP must be a folder that can be written: {error}") from None
     stages = itertools.count()
 
     def dump(stage: str, what: object) -> None:

@@ -6,6 +6,7 @@ import ctypes
 import dataclasses
 import functools
 import importlib.metadata
+import os
 from pathlib import Path
 
 from jax_npu import _plugin  # type: ignore[attr-defined]
@@ -39,7 +40,9 @@ def _start_simulator() -> None:
     # Importing that package would load OpenBLAS now. The simulator does so at the first matmul.
     wheel = importlib.metadata.distribution("scipy-openblas32")
     openblas = wheel.locate_file("scipy_openblas32/lib/libscipy_openblas.so")
-    configure_simulator(openblas=openblas, memory=settings().sim_memory)
+    # A card larger than its host would report memory as free that it cannot give.
+    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 10 * 9
+    configure_simulator(openblas=openblas, memory=min(settings().sim_memory, host))
 
 
 @dataclasses.dataclass(frozen=True)

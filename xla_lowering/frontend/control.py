@@ -8,6 +8,7 @@ from collections.abc import Callable
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import imports
 from xla_lowering.ir import control, dtypes, ops
+from xla_lowering.ir.graph import parameter
 from xla_lowering.ir.value import Value
 
 
@@ -23,14 +24,21 @@ def _with_effects(
 @imports("while")
 def while_(op: Op, *initial: Value) -> list[Value]:
     cond, body = (functools.partial(_with_effects, op, region) for region in op.regions)
+    token = op.importer.effects
+    if cond(token, *(parameter(x.type) for x in initial))[0] is token:
+        test = lambda *carries: cond(*carries)[1]
+        op.importer.effects, *results = control.while_loop(test, body, [token, *initial])
+        return results
 
-    def test(token: Value, *carries: Value) -> Value:
-        after, predicate = cond(token, *carries)
-        if after is not token:
-            raise op.unsupported("with an effect in its condition")
-        return predicate
+    # A test yields nothing but its predicate. So one with an effect ends the trip before it.
+    def tested(token: Value, *carries: Value) -> list[Value]:
+        return [*cond(token, *carries), *carries]
 
-    op.importer.effects, *results = control.while_loop(test, body, [op.importer.effects, *initial])
+    op.importer.effects, _, *results = control.while_loop(
+        lambda token, predicate, *_: predicate,
+        lambda token, _, *carries: tested(*body(token, *carries)),
+        tested(token, *initial),
+    )
     return results
 
 

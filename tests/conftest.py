@@ -45,3 +45,10 @@ def unfused():
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def on_npu():
+    """Makes the NPU the default device."""
+    with jax.default_device(jax.devices("npu")[0]):
+        yield

@@ -19,11 +19,7 @@ struct Matrix {
   }
 };
 
-// c[m, n] = a[m, k] b[k, n] + beta c[m, n], on this thread. The rows of c lie `c_step` apart.
-void Gemm(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, float* c, int64_t c_step,
-          float beta = 0);
-// The same, spread over the pool.
-void ParallelGemm(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, float* c, int64_t c_step,
-                  float beta = 0);
+// A dense c[m, n] = a[m, k] b[k, n] + beta c[m, n].
+void Gemm(int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, float* c, float beta);
 
 }  // namespace sim

@@ -180,7 +180,7 @@ void CorrelatePiece(const Correlation& job, int64_t group_step, Lanes lanes, boo
     sum.columns = {nest.channels};
   }
   if (lanes == Lanes::kPixels) {
-    std::swap(sum.a, sum.b);
+    sum.a = Floats(job.kernel), sum.b = Floats(x);
     std::swap(sum.rows, sum.columns);
     Exchange(sum, &Loop::a, &Loop::b);
   }

@@ -52,3 +52,37 @@ def test_a_preferred_float32_is_the_sum_as_accumulated(dtype, batch):
     a, b = random((*batch, 9, 20), dtype), random((*batch, 20, 7), dtype, seed=1)
     product = run_on(npu(), lambda a, b: jnp.matmul(a, b, preferred_element_type="float32"), a, b)
     assert_same(product, (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32))
+
+
+# Batch, rows, depth and columns, on both sides of each limit in the simulator's three kernels.
+SHAPES = [
+    (1, 1, 1000, 1),
+    (1, 1, 301, 523),
+    (1, 3, 40, 2111),
+    (1, 2, 20_001, 5),
+    (1, 523, 301, 2),
+    (5, 4, 19, 27),
+    (3, 7, 5, 9),
+    (2, 8, 33, 17),
+    (1, 103, 601, 139),
+    (1, 790, 50, 41),
+    (1, 13, 300, 500),
+    (2, 9, 700, 760),
+    (1, 770, 700, 760),
+]
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_every_layout_is_exact_on_small_integers(shape, dtype):
+    batch, m, k, n = shape
+    a, b = (random(s, np.int8, seed) // 64 for seed, s in enumerate([(batch, m, k), (batch, k, n)]))
+    layouts = lambda x: [x, x.mT.copy(), np.repeat(x, 2, axis=2)]
+    views = lambda plain, transposed, spread: [plain, transposed.mT, spread[..., ::2]]
+
+    def products(left, right):
+        return [x @ y for x in views(*left) for y in views(*right)]
+
+    expected = (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype)
+    for product in run_on(npu(), products, layouts(a.astype(dtype)), layouts(b.astype(dtype))):
+        np.testing.assert_array_equal(product.astype(np.float32), expected.astype(np.float32))

@@ -37,7 +37,7 @@ def configure_simulator(**values: object) -> None:
 
 
 def _start_simulator() -> None:
-    # Importing that package would load OpenBLAS now. The simulator does so at the first matmul.
+    # Importing that package would load OpenBLAS now. The simulator does so when it first needs it.
     wheel = importlib.metadata.distribution("scipy-openblas32")
     openblas = wheel.locate_file("scipy_openblas32/lib/libscipy_openblas.so")
     # A card larger than its host would report memory as free that it cannot give.

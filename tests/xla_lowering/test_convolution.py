@@ -105,7 +105,7 @@ def test_long_signals(fusion, dtype, length, taps):
 def test_no_operand_is_copied(unfused, name):
     fn, x_shape, kernel_shape = convolution(name)
     x, kernel = random(x_shape), random(kernel_shape)
-    assert jax_npu.explain(fn, x, kernel).launches == 1
+    assert len(jax_npu.explain(fn, x, kernel).kernels) == 1
     input_gradient = jax.linear_transpose(lambda x: fn(x, kernel), x)
     assert (
         jax_npu.explain(

@@ -80,7 +80,7 @@ def build(group):
     """The reference's kernel, or why the group does not reach HIVM."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            source = source_of(group)
+            source = source_of(group).text
             hivm = Bishengir(reference.vendor_file("bin/bishengir-compile"), None).run(
                 source, Path(folder)
             )
@@ -124,7 +124,7 @@ def difference(acl, group, binary):
     for inputs in (signed, tame):
         expected = run_on_cpu(group.graph, inputs)
         actual = [np.empty_like(x) for x in expected]
-        launch(acl, binary, inputs, actual)
+        launch(acl, binary, [inputs[i] for i in source_of(group).reads], actual)
         for a, b in zip(actual, expected):
             if failure := compare(a, b).failure:
                 return failure

@@ -14,6 +14,7 @@ from support import check, random, run_python
 
 from jax_npu import explain
 from jax_npu._src import compiler
+from xla_lowering.fusion.group import Code
 from xla_lowering.hfusion.bishengir import Bishengir
 from xla_lowering.hfusion.cache import compile_cached
 
@@ -66,7 +67,7 @@ def test_the_group_runs_unfused_and_explain_says_why(fused, monkeypatch, tmp_pat
 def test_the_cache(tmp_path):
     working = fake(tmp_path, SUCCEEDS)
     for _ in range(2):
-        assert compile_cached(working, SOURCE) == (b"code\n", "kernel", 7)
+        assert compile_cached(working, SOURCE) == Code(b"code\n", "kernel", 7)
     assert runs(tmp_path) == 1
 
     (entry,) = (tmp_path / "cache/jax-npu/kernels").iterdir()

@@ -59,6 +59,11 @@ CASES = {
     "only scalars": (lambda s: jnp.exp(s) + 1, np.float32(0.3)),
     "three axes": (lambda x, y: x[:, None] * y[:5, None] + x[:, None], X, ROW),
     "a reshape across a broadcast": (lambda x, y: (x + y).reshape(6, 24) * 2, A, A[0]),
+    "an array read two ways": (lambda x: x[:, None] * x + 1, ROW),
+    "causal softmax": (
+        lambda x: jax.nn.softmax(jnp.where(jnp.tri(12, dtype=bool), x, -1e9)),
+        random((3, 12, 12)),
+    ),
     "layer norm": (layer_norm, X, ROW),
     "its gradient": (jax.grad(lambda x, s, y: (layer_norm(x, s) * y).sum()), X, ROW, Y),
     "a row longer than the buffer": (lambda x: jnp.exp(x).mean(1), random((8, 60_001))),

@@ -53,8 +53,7 @@ def _launch(kernel: Kernel, emitter: Emitter, replaced: dict[Value, Value]) -> S
     types, attributes = [x.type for x in kernel.outputs], kernel.attributes()
     if not emitter.overwrites:
         attributes["overwritable"] = frozenset(attributes["in_place"])
-    outputs = make_many(
-        "kernel", [operands[x] for x in kernel.operands], types, code=code, **attributes
-    )
+    taken = kernel.operands if code.reads is None else [kernel.operands[i] for i in code.reads]
+    outputs = make_many("kernel", [operands[x] for x in taken], types, code=code, **attributes)
     scope.position = 0
     return outputs

@@ -95,6 +95,8 @@ class Code(NamedTuple):
     binary: bytes
     symbol: str
     blocks: int
+    # Which parameters it takes, if not each once. It must then overwrite none of them.
+    reads: tuple[int, ...] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,13 +48,17 @@ class CardFusion:
     compiler: Bishengir
     on_refusal: Callable[[str], None]  # Is told of each group that runs unfused: where, and why.
 
+    def _compile(self, group: Group) -> Code:
+        text, reads = source_of(group)
+        return compile_cached(self.compiler, text)._replace(reads=reads)
+
     def fuse(self, graph: Graph) -> Graph:
         # A first pass only starts the compiles, so that they run side by side.
         jobs: dict[Group, concurrent.futures.Future[Code]] = {}
 
         def start(group: Group) -> None:
             if group not in jobs and not _suits_the_library(group):
-                jobs[group] = pool.submit(lambda: compile_cached(self.compiler, source_of(group)))
+                jobs[group] = pool.submit(self._compile, group)
 
         def collect(group: Group) -> Code | None:
             try:
@@ -64,6 +68,9 @@ class CardFusion:
                 return None
 
         cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
-        with concurrent.futures.ThreadPoolExecutor(cores) as pool:
+        pool = concurrent.futures.ThreadPoolExecutor(cores)
+        try:
             fusion.fuse(graph, Emitter(start, takes, overwrites=False))
             return fusion.fuse(graph, Emitter(collect, takes, overwrites=False))
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -6,6 +6,8 @@ is a number in mixed radix, and each value varies with some of its digits.
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import itertools
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from xla_lowering.fusion.group import Domain
 from xla_lowering.hfusion.refusal import Refusal
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import Value
+
+_MISALIGNED = "it broadcasts along axes that do not line up"
 
 
 class Axis(NamedTuple):
@@ -27,6 +31,15 @@ class Axis(NamedTuple):
 
 
 Axes = tuple[Axis, ...]  # The outermost first.
+
+
+@dataclasses.dataclass(eq=False)
+class Placed:
+    """A node along some of the axes. One that is read in two ways is placed twice."""
+
+    node: Value
+    axes: Axes
+    operands: tuple[Placed, ...] = ()
 
 
 def _joined(axes: list[Axis]) -> Axes:
@@ -48,7 +61,7 @@ def _of_base(view: Value, axes: Axes) -> Axes:
             axis = rest.pop()
             step = min(axis.extent, extent)
             if max(axis.extent, extent) % step:
-                raise Refusal("it broadcasts along axes that do not line up")
+                raise Refusal(_MISALIGNED)
             if step < axis.extent:
                 rest.append(Axis(axis.stride * step, axis.end))
             if stride:
@@ -57,23 +70,32 @@ def _of_base(view: Value, axes: Axes) -> Axes:
     return _joined(kept)
 
 
-def axes_of_values(graph: Graph, domain: Domain) -> dict[Value, Axes]:
+def place(graph: Graph, domain: Domain) -> tuple[list[Placed], list[Placed]]:
+    """All that the graph computes, operands first, and its results."""
     rows, points = (_joined([Axis(stride, domain.size)]) for stride in (domain.columns, 1))
-    found = {x: points if x.size == domain.size else rows for x in graph.results}
-    for node in reversed(graph.nodes):
-        axes = found[node]
-        if node.op == "view":
-            axes = _of_base(node, axes)
-        elif node.op == "reduce":
-            axes = points
-        if any(found.setdefault(x, axes) != axes for x in node.operands):
-            raise Refusal("it reads one array along different axes")
+    found: dict[Value, dict[Axes, Placed]] = collections.defaultdict(dict)
 
-    cuts = sorted({cut for axes in found.values() for axis in axes for cut in axis}, reverse=True)
+    def along(x: Value, axes: Axes) -> Placed:
+        return found[x].setdefault(axes, Placed(x, axes))
+
+    results = [along(x, points if x.size == domain.size else rows) for x in graph.results]
+    for node in reversed(graph.nodes):
+        for axes, placed in found[node].items():
+            if node.op == "view":
+                axes = _of_base(node, axes)
+            elif node.op == "reduce":
+                axes = points
+            placed.operands = tuple(along(x, axes) for x in node.operands)
+    everything = [placed for node in graph.nodes for placed in found[node].values()]
+    _split_alike(everything)
+    return everything, results
+
+
+def _split_alike(everything: list[Placed]) -> None:
+    """Splits axes until any two are the same or apart."""
+    cuts = sorted({cut for x in everything for axis in x.axes for cut in axis}, reverse=True)
     if any(end % stride for end, stride in itertools.pairwise(cuts)):
-        raise Refusal("it broadcasts along axes that do not line up")
+        raise Refusal(_MISALIGNED)
     finest = [Axis(stride, end) for end, stride in itertools.pairwise(cuts)]
-    return {
-        x: tuple(a for a in finest if any(stride <= a.stride < end for stride, end in axes))
-        for x, axes in found.items()
-    }
+    for x in everything:
+        x.axes = tuple(a for a in finest if any(start <= a.stride < end for start, end in x.axes))

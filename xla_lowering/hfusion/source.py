@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from xla_lowering.fusion.group import Group
-from xla_lowering.hfusion.axes import Axes, axes_of_values
+from xla_lowering.hfusion.axes import Placed, place
 from xla_lowering.hfusion.instructions import selects
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import BOOL, DType
 from xla_lowering.ir.graph import rewrite
-from xla_lowering.ir.value import Value, building
 
 
 def _elementwise(dialect: str, arity: str, **functions: str) -> dict[str, str]:
@@ -47,6 +48,11 @@ _COMBINERS = {
 }
 
 
+class Source(NamedTuple):
+    text: str  # The same for groups that do the same.
+    reads: tuple[int, ...]  # For each parameter of the function, which of the group's it is.
+
+
 class _Name(NamedTuple):
     name: str
     type: str
@@ -56,8 +62,8 @@ def _element(dtype: DType) -> str:
     return dtype.name.removeprefix("u")
 
 
-def _tensor(dtype: DType, axes: Axes) -> str:
-    return f"tensor<{''.join(f'{axis.extent}x' for axis in axes)}{_element(dtype)}>"
+def _tensor(x: Placed) -> str:
+    return f"tensor<{''.join(f'{axis.extent}x' for axis in x.axes)}{_element(x.node.dtype)}>"
 
 
 def _listed(operands: Sequence[_Name]) -> str:
@@ -65,84 +71,75 @@ def _listed(operands: Sequence[_Name]) -> str:
     return f"{', '.join(names)} : {', '.join(types)}"
 
 
+def _dimensions(larger: Placed, smaller: Placed) -> str:
+    return f"dimensions = {[i for i, axis in enumerate(larger.axes) if axis not in smaller.axes]}"
+
+
 class _Body:
-    def __init__(self, axes: dict[Value, Axes]) -> None:
-        self._axes = axes
+    def __init__(self, parameters: Sequence[Placed]) -> None:
         self.lines: list[str] = []
-        self.names: dict[Value, _Name] = {}
+        self.names = {x: _Name(f"%arg{i}", _tensor(x)) for i, x in enumerate(parameters)}
 
     def _define(self, text: str, of: str) -> _Name:
         self.lines.append(f"  %{len(self.lines)} = {text}")
         return _Name(f"%{len(self.lines) - 1}", of)
 
-    def _scalar(self, number: object, dtype: DType) -> _Name:
-        bits = int.from_bytes(ops.constant(number, dtype).attrs["data"], "little")
+    def _scalar(self, number: Any, dtype: DType) -> _Name:
+        bits = int.from_bytes(np.asarray(number, dtype.numpy).tobytes(), "little")
         literal = str(bool(bits)).lower() if dtype is BOOL else f"{bits:#x} : {_element(dtype)}"
         return self._define(f"arith.constant {literal}", _element(dtype))
 
     def _apply(
-        self,
-        op: str,
-        inputs: Sequence[_Name],
-        like: Value,
-        tail: str = "",
-        out: _Name | None = None,
+        self, op: str, inputs: list[_Name], x: Placed, tail: str = "", out: _Name | None = None
     ) -> _Name:
-        of = _tensor(like.dtype, self._axes[like])
+        of = _tensor(x)
         out = out or self._define(f"tensor.empty() : {of}", of)
         text = f"{op} ins({_listed(inputs)}) outs({_listed([out])}) {tail or f'-> {of}'}"
         return self._define(text, of)
 
-    def _fill(self, number: object, like: Value) -> _Name:
-        return self._apply("linalg.fill", [self._scalar(number, like.dtype)], like)
+    def _fill(self, number: Any, x: Placed) -> _Name:
+        return self._apply("linalg.fill", [self._scalar(number, x.node.dtype)], x)
 
-    def _dimensions(self, larger: Value, smaller: Value) -> str:
-        extra = [i for i, axis in enumerate(self._axes[larger]) if axis not in self._axes[smaller]]
-        return f"dimensions = {extra}"
+    def name_of(self, x: Placed) -> _Name:
+        """A constant is written where it is read."""
+        number = ops.scalar_of(x.node)
+        return self.names[x] if number is None else self._fill(number, x)
 
-    def compute(self, node: Value) -> _Name:
-        if (number := ops.scalar_of(node)) is not None:
-            return self._fill(number, node)
-        x, inputs = node.operands[0], [self.names[each] for each in node.operands]
-        if node.op in ("view", "bitcast") and inputs[0].type == _tensor(
-            node.dtype, self._axes[node]
-        ):
+    def compute(self, x: Placed) -> _Name:
+        node, operand, inputs = x.node, x.operands[0], list(map(self.name_of, x.operands))
+        if node.op in ("view", "bitcast") and inputs[0].type == _tensor(x):
             return inputs[0]
         if node.op == "view":
-            return self._apply("linalg.broadcast", inputs, node, self._dimensions(node, x))
+            return self._apply("linalg.broadcast", inputs, x, _dimensions(x, operand))
         if node.op == "reduce":
             kind = node.attrs["kind"]
             op = f"linalg.reduce {{ arith.{_COMBINERS[kind][node.dtype.is_integer]} }}"
-            start = self._fill(ops.identity(kind, node.dtype), node)
-            return self._apply(op, inputs, node, self._dimensions(x, node), start)
+            start = self._fill(ops.identity(kind, node.dtype), x)
+            return self._apply(op, inputs, x, _dimensions(operand, x), start)
         if node.op == "convert":
-            sign = "unsigned" if x.dtype.kind == "u" else "signed"
-            return self._apply(_cast("rint", sign), inputs, node)
+            sign = "unsigned" if operand.node.dtype.kind == "u" else "signed"
+            return self._apply(_cast("rint", sign), inputs, x)
         if node.op == "shift_right":
             inputs.append(self._scalar(node.attrs["count"], node.dtype))
-        return self._apply(_INSTRUCTIONS[node.op], inputs, node)
+        return self._apply(_INSTRUCTIONS[node.op], inputs, x)
 
 
-def source_of(group: Group) -> str:
-    """A function of the group's parameters. It is the same text for groups that do the same."""
+def source_of(group: Group) -> Source:
     (nest,) = group.nests
     graph = rewrite(group.graph, selects)
-    axes = axes_of_values(graph, nest.domain)
-    body = _Body(axes)
-    for i, x in enumerate(graph.parameters):
-        body.names[x] = _Name(f"%arg{i}", _tensor(x.dtype, axes.get(x, ())))
-    parameters = ", ".join(": ".join(each) for each in body.names.values())
-    with building():
-        for node in graph.nodes:
-            if node.op != "parameter":
-                body.names[node] = body.compute(node)
-    results = [body.names[x] for x in graph.results]
-    return "\n".join(
-        [
-            f"func.func @kernel({parameters}) -> ({', '.join(x.type for x in results)})",
-            "    attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>} {",
-            *body.lines,
-            f"  return {_listed(results)}",
-            "}\n",
-        ]
-    )
+    everything, results = place(graph, nest.domain)
+    parameters = [x for x in everything if x.node.op == "parameter"]
+    body = _Body(parameters)
+    for x in everything:
+        if x.operands and ops.scalar_of(x.node) is None:
+            body.names[x] = body.compute(x)
+    returned = list(map(body.name_of, results))
+    signature = ", ".join(": ".join(body.names[x]) for x in parameters)
+    lines = [
+        f"func.func @kernel({signature}) -> ({', '.join(x.type for x in returned)})",
+        "    attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>} {",
+        *body.lines,
+        f"  return {_listed(returned)}",
+        "}\n",
+    ]
+    return Source("\n".join(lines), tuple(graph.parameters.index(x.node) for x in parameters))

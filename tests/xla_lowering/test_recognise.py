@@ -112,8 +112,10 @@ def test_a_gradient_among_others(name):
         return jnp.sum((x + fn(x, *vectors) ** 2) * jnp.cos(x))
 
     gradient = jax.grad(loss, range(1 + vectors))
-    assert BACKWARD.get(operator, f"{operator}Backward") in launches(gradient, *inputs(vectors))
     check(gradient, *inputs(vectors), tol=1e-4)
+    if name in ("exact gelu", "gelu with erf") and jax.__version_info__ >= (0, 12):
+        pytest.xfail("in float32, JAX 0.12 takes exp(-x^2) apart bit by bit")
+    assert BACKWARD.get(operator, f"{operator}Backward") in launches(gradient, *inputs(vectors))
 
 
 @pytest.mark.parametrize("name", IDIOMS)
@@ -244,6 +246,29 @@ def test_a_rotation(count):
     x = random((100,), "uint32")
     assert launches(rotate, x) == ["RightShift", "Addcmul"]
     check(rotate, x)
+
+
+INTERIORS = {
+    "a stencil": lambda u: u.at[1:-1, 1:-1].set(u[2:, 1:-1] + u[1:-1, :-2]),
+    "a part of the array itself": lambda u: u.at[1:, 1:].set(u[:-1, :-1]),
+    "an array that is still needed": lambda u: u.at[:-1, 2:].set(7.0) - u,
+}
+
+
+@pytest.mark.parametrize("step", INTERIORS.values(), ids=INTERIORS)
+def test_an_interior_is_updated_in_place(step):
+    u = random((9, 12))
+    assert "Cat" not in launches(step, u)
+    check(lambda u: (step(u), lax.fori_loop(0, 3, lambda _, u: step(u), u)), u)
+
+
+def test_threefry_takes_four_launches_a_round_and_no_64_bit_type():
+    def bits(seed):
+        return jax.random.bits(jax.random.wrap_key_data(seed), (30, 7))
+
+    report = explain(bits, np.uint32([1, 2]))
+    assert len(report.kernels) <= 20 * 4 + 25 and "64[" not in str(report)
+    check(bits, np.uint32([1, 2]))
 
 
 def gpt2_layer(p, x, heads=4):

@@ -221,4 +221,4 @@ def bundle(values: Sequence[Value]) -> Value:
 
 
 # These build on this module, and the methods of Value on them.
-from xla_lowering.ir import dtypes, ops, simplify, views  # noqa: E402, F401
+from xla_lowering.ir import counting, dtypes, ops, simplify, views  # noqa: E402, F401

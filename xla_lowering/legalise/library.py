@@ -40,6 +40,7 @@ class In:
     value: Value
     format: int = FORMAT_ND
     overwritten: bool = False  # The operator works in place, and this is an output too.
+    window: Layout | None = None  # It sees only this much of what it overwrites.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Slot:
     index: int
     format: int
     axes: Shape | None = None
+    window: Layout | None = None
 
 
 def scalar(value: Any, dtype: DType) -> Scalar:
@@ -76,7 +78,9 @@ def call_many(operator: str, *arguments: Any, **attrs: Any) -> list[Value]:
             if not argument.overwritten:
                 return Slot(False, len(operands) - 1, argument.format)
             in_place.append((len(outputs), len(operands) - 1))
-            return overwritten.setdefault(argument, slot(Out(x.dtype, x.shape, argument.format)))
+            whole = slot(Out(x.dtype, x.shape, argument.format))
+            overwritten[argument] = dataclasses.replace(whole, window=argument.window)
+            return overwritten[argument]
         if isinstance(argument, Out):
             outputs.append(Type(argument.dtype, argument.shape))
             return Slot(True, len(outputs) - 1, argument.format, argument.axes)

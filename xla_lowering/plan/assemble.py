@@ -136,7 +136,8 @@ class Region:
             return argument
         if argument.is_output:
             dtype, shape = node.attrs["outputs"][argument.index]
-            buffer, layout = self.plan.outputs_of(node)[argument.index], Layout.dense(shape)
+            buffer = self.plan.outputs_of(node)[argument.index]
+            layout = argument.window or Layout.dense(shape)
             if argument.axes:
                 layout = Layout(*zip(*((shape[i], layout.strides[i]) for i in argument.axes)))
         else:

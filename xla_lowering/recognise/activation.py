@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F32, FLOATS
+from xla_lowering.ir.dtypes import F16, F32, FLOATS
 from xla_lowering.ir.value import ELEMENTWISE, Value
 from xla_lowering.legalise.library import call_elementwise
 from xla_lowering.recognise.algebra import Algebra, symbol
@@ -69,18 +69,35 @@ def _logit_of(denominator: Value) -> Value | None:
     return power.operands[0].operands[0] if power.dtype in FLOATS else None
 
 
+def _float16_logit_of(quotient: Value) -> Value | None:
+    """The x for which this is (1 if x >= 0 else e) / (1 + e), where e is exp(-|x|).
+
+    JAX 0.12 spells a sigmoid so in float16, where exp(-x) soon overflows.
+    """
+    numerator, denominator = quotient.operands
+    size = _logit_of(denominator)
+    if quotient.dtype is not F16 or size is None or (size.op, numerator.op) != ("abs", "select"):
+        return None
+    (x,), (test, one, power) = size.operands, numerator.operands
+    positive = test.op == "le" and ops.scalar_of(test.operands[0]) == 0 and test.operands[1] is x
+    same = ops.scalar_of(one) == 1 and power is other_than(denominator, "add", 1)
+    return x if positive and same else None
+
+
 @idioms("divide", needs="aclnnSigmoid")
 def sigmoid(node: Value, users: Users) -> Iterator[Match]:
     one, denominator = node.operands
-    if (x := _logit_of(denominator)) is not None and ops.scalar_of(one) == 1:
+    x = _logit_of(denominator) if ops.scalar_of(one) == 1 else _float16_logit_of(node)
+    if x is not None:
         yield Match(node, [x], lambda x: call_elementwise("aclnnSigmoid", x.dtype, x))
 
 
-@idioms("add", needs="aclnnSilu aclnnSiluBackward")
-def silu(denominator: Value, users: Users) -> Iterator[Match]:
-    if (x := _logit_of(denominator)) is not None:
+@idioms("add", "divide", needs="aclnnSilu aclnnSiluBackward")
+def silu(node: Value, users: Users) -> Iterator[Match]:
+    x, form = (_logit_of(node), GATE**-1) if node.op == "add" else (_float16_logit_of(node), GATE)
+    if x is not None:
         algebra = Algebra(x, X)
-        algebra.inside[denominator] = GATE**-1
+        algebra.inside[node] = form
         yield from _matches(algebra, users, SILU)
 
 

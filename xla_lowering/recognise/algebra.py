@@ -73,6 +73,10 @@ class Algebra:
         self._rows = tuple(x.shape[axis] for axis in self._others)
         self.inside: dict[Value, Polynomial] = {}  # The idiom's own nodes.
         self._outside = {x: form}  # What they use.
+        self._quotients: set[Value] = set()  # Results that are not quite closed.
+        self._multiples: dict[Value, None] = {}  # Those, and what is made from those alone.
+        # A multiple plus something else. That may end a gradient, but it is no factor of one.
+        self._loose_sums: set[Value] = set()
         self._sums: dict[Monomial, Polynomial] = {ONE: Polynomial.of(self.length)}
         self._functions: list[tuple[str, Polynomial, Polynomial]] = []
         self._tolerance = 1e-6
@@ -178,26 +182,37 @@ class Algebra:
             form = self.inside.get(node) or self._evaluate(node, self.form)
             if form is None or len(form.terms) > _MOST_TERMS:
                 continue
-            self.inside[node] = form
+            own = [x for x in node.operands if x in self.inside]
+            is_multiple = own and all(x in self._multiples for x in own)
+            if is_multiple and node.op in ("add", "subtract") and len(own) == 1:
+                self._loose_sums.add(node)
+            else:
+                self.inside[node] = form
+                self._multiples |= {node: None} if is_multiple else {}
             if node.shape == self.x.shape:
                 yield node, form
             for user in users[node] if node in self.inside else ():
-                if user not in seen:
+                if user not in seen and (node not in self._quotients or user.op == "multiply"):
                     seen.add(user)
                     heapq.heappush(waiting, (user.order, user))
 
     def close(self, node: Value) -> None:
-        """Marks a result of the idiom. What is made from it is no part of the idiom."""
-        del self.inside[node]
-        self._outside[node] = Polynomial.atom(node)
+        """Marks a result of the idiom. What is made from it is no part of the idiom.
+
+        JAX 0.12 writes the gradient of a quotient with the quotient, so its multiples may be.
+        """
+        if node.op == "divide":
+            self._quotients.add(node)
+            self._multiples[node] = None
+        else:
+            self.inside.pop(node, None)
+            self._loose_sums.discard(node)
+            self._outside[node] = Polynomial.atom(node)
 
     def factors(self) -> list[Value]:
-        """What has come in from outside and may be a cotangent or a weight, the latest first."""
-        return [
-            value
-            for value, form in reversed(self._outside.items())
-            if value.shape == self.x.shape and all(isinstance(a, Value) for a in form.atoms)
-        ]
+        """What may be a cotangent or a weight. One comes before those that it is made from."""
+        values = (*reversed(self._outside), *(x for x in self._multiples if x in self.inside))
+        return [value for value in values if value.shape == self.x.shape]
 
     def gradient_finder(
         self, pull_back: Callable[[Polynomial], Polynomial]
@@ -210,7 +225,7 @@ class Algebra:
             addends = self._addends(node)
             others = [x for x in addends if x not in self.inside]
             own = sum((self.inside[x] for x in addends if x in self.inside), start=Polynomial())
-            for cotangent in (*self.factors(), one):
+            for cotangent in (*(x for x in self.factors() if x.order < node.order), one):
                 if self.equal(own, expected(cotangent)):
                     return Gradient(node, cotangent, others)
                 if cotangent in others and self.equal(
@@ -223,7 +238,7 @@ class Algebra:
         return find
 
     def _addends(self, node: Value, depth: int = 8) -> list[Value]:
-        if node.op != "add" or node not in self.inside or not depth:
+        if node.op != "add" or not depth or not (node in self.inside or node in self._loose_sums):
             return [node]
         return [x for operand in node.operands for x in self._addends(operand, depth - 1)]
 

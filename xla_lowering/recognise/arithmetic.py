@@ -79,3 +79,17 @@ def rotate(out: Value, users: Users) -> Iterator[Match]:
             return total.bitcast(out.dtype)
 
         yield Match(out, [low, high.operands[0]], build)
+
+
+def _is_uniform(x: Value) -> bool:
+    return x.op == "view" and not any(x.layout.strides)
+
+
+@pairs("add", needs="aclnnAdd")
+def add_scalars_first(out: Value, users: Users) -> Iterator[Match]:
+    """Threefry adds a key and then a counter. Integer sums are exact in any order."""
+    for inner, last in either_way(out) if out.dtype.is_integer else ():
+        if inner.op == "add" and users.only(inner) is out and _is_uniform(last):
+            for x, first in either_way(inner):
+                if _is_uniform(first):
+                    yield Match(out, [x, first, last], lambda x, a, b: x + (a + b))

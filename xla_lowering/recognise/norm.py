@@ -143,11 +143,12 @@ def _assume_positive(algebra: Algebra, clamped: Value, users: Users) -> None:
     if not algebra.equal(algebra.define(variance), algebra.row_mean(CENTRED**2)):
         return
     algebra.inside[clamped] = algebra.form(variance)
-    for test in users[clamped]:  # The gradient asks which side the maximum took.
-        if test.op == "eq" and variance in test.operands:
-            algebra.inside[test] = Polynomial.of(1)
-        elif other_than(test, "eq", 0) is clamped:
-            algebra.inside[test] = Polynomial.of(0)
+    for test in (*users[clamped], *users[variance]):  # The gradient asks which side was taken.
+        sides = [x in (clamped, variance) for x in test.operands]
+        others = [x for x in test.operands if x not in (clamped, variance)]
+        if test.op in ("eq", "lt") and all(ops.scalar_of(x) == 0 for x in others):
+            holds = sides[0] == sides[1] if test.op == "eq" else sides[0] < sides[1]
+            algebra.inside[test] = Polynomial.of(holds)
 
 
 class Reader:

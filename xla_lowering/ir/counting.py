@@ -1,0 +1,76 @@
+"""Simplifies arithmetic on positions, whose range is known when the program is compiled.
+
+JAX counts the elements of a random array in 64 bits, and a gather clamps even an iota.
+"""
+
+from __future__ import annotations
+
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import BOOL, DType
+from xla_lowering.ir.value import Value, make, simplifies
+
+
+def greatest(x: Value, depth: int = 8) -> int | None:
+    """The most that `x` can be, if it is made from iotas and never wraps or goes below 0."""
+    if not x.dtype.is_integer or x.dtype.acl is None or not depth:
+        return None
+    if x.op == "iota":
+        return x.size - 1
+    if x.op == "constant":
+        return None if x.shape or ops.scalar_of(x) < 0 else int(ops.scalar_of(x))
+    if x.op not in ("view", "convert", "add", "multiply"):
+        return None
+    if (bound := greatest(x.operands[0], depth - 1)) is None:
+        return None
+    if x.op in ("add", "multiply"):
+        if (other := greatest(x.operands[1], depth - 1)) is None:
+            return None
+        bound = bound + other if x.op == "add" else max(bound * other, bound, other)
+    return bound if bound <= x.dtype.highest else None
+
+
+def _counted_in(dtype: DType, x: Value) -> Value:
+    if x.op == "view":
+        return views.strided(_counted_in(dtype, x.base), *x.layout)
+    if x.op in ("add", "multiply"):
+        return make(x.op, [_counted_in(dtype, each) for each in x.operands], dtype, x.shape)
+    return _counted_in(dtype, x.operands[0]) if x.op == "convert" else x.astype(dtype)
+
+
+@simplifies("convert")
+def count_in_32_bits(out: Value, x: Value) -> Value | None:
+    if (x.dtype.bits, out.dtype.bits) != (64, 32) or not out.dtype.is_integer:
+        return None
+    is_leaf = x.op in ("iota", "constant")
+    return None if is_leaf or greatest(out) is None else _counted_in(out.dtype, x)
+
+
+@simplifies("shift_right_logical")
+def shift_everything_out(out: Value, x: Value, count: Value) -> Value | None:
+    if (bound := greatest(x)) is None or (known := ops.scalar_of(count)) is None:
+        return None
+    return ops.full(out.shape, 0, out.dtype) if known >= bound.bit_length() else None
+
+
+def _is_at_most(a: Value, b: Value) -> bool:
+    """Whether a <= b is sure, because one is a constant beyond the other's range."""
+    if not a.dtype.is_integer:
+        return False
+    if (low := ops.scalar_of(a)) is not None:
+        return low <= 0 and greatest(b) is not None
+    high, bound = ops.scalar_of(b), greatest(a)
+    return high is not None and bound is not None and bound <= int(high)
+
+
+@simplifies("maximum", "minimum")
+def needless_clamp(out: Value, a: Value, b: Value) -> Value | None:
+    for low, high in ((a, b), (b, a)):
+        if _is_at_most(low, high):
+            return high if out.op == "maximum" else low
+    return None
+
+
+@simplifies("lt", "le")
+def known_order(out: Value, a: Value, b: Value) -> Value | None:
+    holds = out.op == "le"
+    return ops.full(out.shape, holds, BOOL) if _is_at_most(*(a, b)[:: 1 if holds else -1]) else None

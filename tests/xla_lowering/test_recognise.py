@@ -12,6 +12,7 @@ from jax import lax, nn
 from support import assert_same, check, npu, random, run_on
 
 from jax_npu import explain
+from xla_lowering.legalise import release
 
 pytestmark = [
     pytest.mark.parametrize("fusion", ["off"], indirect=True),
@@ -156,6 +157,13 @@ def test_a_step_of_descent_on_a_norms_own_parameters():
 def test_second_derivatives(name):
     _, fn, vectors = IDIOMS[name]
     check(jax.hessian(lambda *xs: jnp.sin(fn(*xs)).sum()), *inputs(vectors, (2, 5)), tol=1e-4)
+
+
+def test_a_release_without_the_operator_keeps_the_formula(monkeypatch):
+    monkeypatch.setattr(release, "has", lambda operator: operator != "aclnnSoftmaxBackward")
+    both, args = with_gradients(nn.softmax), [random((4, 5))] * 2
+    assert "SoftmaxBackward" not in launches(both, *args)
+    check(both, *args)
 
 
 def other_rows(x):

@@ -65,6 +65,8 @@ biases = Finders()
 
 
 def _find(graph: Graph, finders: Finders) -> dict[Value, Match]:
+    if not any(node.op in finders for node in graph.nodes):
+        return {}
     users, matches = Users(graph), dict[Value, Match]()
     for node in graph.nodes:
         for finder, operators in finders.get(node.op, ()):
@@ -83,7 +85,7 @@ def replace_matches(graph: Graph, finders: Finders) -> Graph:
                 scope.source, scope.position = node.source, node.order[0]
                 replaced[node] = match.build(*(replaced.get(x, x) for x in match.inputs))
                 assert replaced[node].type == node.type, match
-            else:
+            elif replaced or "regions" in node.attrs:
                 substitute([node], replaced, (), lambda region: replace_matches(region, finders))
     return Graph(graph.parameters, tuple(replaced.get(x, x) for x in graph.results))
 

@@ -1,0 +1,56 @@
+"""Loops and branches, and when they make the host wait for the device."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import check, npu, random
+
+from xla_lowering import program
+from xla_lowering.pipeline import Target, compile_module
+
+pytestmark = pytest.mark.usefixtures("fusion")
+
+
+def recurrence(x, **options):
+    return lax.scan(lambda h, row: (jnp.tanh(h + row), h), x[0], x, **options)
+
+
+COUNTED = {
+    "scan": lambda x, n: recurrence(x),
+    "reversed_and_unrolled": lambda x, n: recurrence(x, reverse=True, unroll=4),
+    "gradient": lambda x, n: jax.grad(lambda x: recurrence(x)[0].sum())(x),
+    "fori_loop": lambda x, n: lax.fori_loop(2, 8, lambda i, x: x.at[i].add(x[i - n]), x),
+    "nested": lambda x, n: lax.fori_loop(0, 3, lambda i, x: recurrence(x)[1], x),
+    "random": lambda x, n: lax.map(jax.random.bits, jax.random.split(jax.random.key(n), 9)),
+    "traced_start": lambda x, n: lax.dynamic_update_slice(x, x[None, n] + 1, (n + 1, 0)),
+}
+DECIDED_ON_THE_DEVICE = {
+    "traced_bound": lambda x, n: lax.fori_loop(0, n, lambda i, x: x + x[i], x),
+    "no_trips": lambda x, n: lax.fori_loop(n, 1, lambda i, x: x + 1, x),
+    "while": lambda x, n: lax.while_loop(lambda x: abs(x).sum() < 1e4, lambda x: x * 2, x),
+    "swap": lambda x, n: lax.fori_loop(0, n, lambda i, pair: pair[::-1], (x, x + 1)),
+    "cond": lambda x, n: lax.cond(n > 2, jnp.flip, jnp.negative, x),
+    "out_of_range": lambda x, n: lax.switch(n + 5, [jnp.abs, jnp.flip, jnp.negative], x),
+}
+PROGRAMS = COUNTED | DECIDED_ON_THE_DEVICE
+ARGUMENTS = random((9, 5)), np.int32(3)
+
+
+def reads_the_device(step):
+    if isinstance(step, program.Repeat):
+        return step.count_is_span or any(map(reads_the_device, step.body))
+    return not isinstance(step, program.Call | program.Launch | program.Copy)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_results(name):
+    check(PROGRAMS[name], *ARGUMENTS, tol=1e-5)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_only_a_traced_decision_is_read_from_the_device(fusion, name):
+    module = jax.jit(PROGRAMS[name]).lower(*jax.device_put(ARGUMENTS, npu())).compiler_ir()
+    steps = compile_module(module, Target(fusion == "on")).program.steps
+    assert any(map(reads_the_device, steps)) == (name not in COUNTED)

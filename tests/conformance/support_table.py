@@ -1,5 +1,6 @@
 """Writes docs/support.md, by compiling each op for each type as a card would run it."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -23,7 +24,7 @@ another route: `jax_npu.explain` shows the one that a program takes.
 | N | Native: one operator of the card's library, on its AI Cores. |
 | D | Decomposed into several operators, all on the AI Cores. |
 | A | On the card, but at least one operator runs on its much slower AI CPU. |
-| H | A host step. `JAX_NPU_HOST_FALLBACK` is `warn` (once per op; the default), `allow` or `error`. |
+| H | A host step. `JAX_NPU_HOST_FALLBACK` is `warn` (the default), `allow` or `error`. |
 | V | A view or a plain copy, with no operator. |
 | blank | JAX does not define the op on this type. |
 
@@ -39,24 +40,25 @@ DTYPES |= {"f8": "float8_e4m3fn", "f16": "float16", "bf16": "bfloat16", "f32": "
 DTYPES |= {"f64": "float64", "c64": "complex64", "c128": "complex128"}
 
 
+def _table(names, call, module=lax):
+    return {name: functools.partial(call, getattr(module, name)) for name in names.split()}
+
+
 def _unary(names, module=lax):
-    return {name: lambda x, y, i, f=getattr(module, name): f(x) for name in names.split()}
+    return _table(names, lambda f, x, y, i: f(x), module)
 
 
 def _binary(names):
-    return {name: lambda x, y, i, f=getattr(lax, name): f(x, y) for name in names.split()}
+    return _table(names, lambda f, x, y, i: f(x, y))
 
 
 def _reductions(names):
-    return {name: lambda x, y, i, f=getattr(lax, name): f(x, (1,)) for name in names.split()}
+    return _table(names, lambda f, x, y, i: f(x, (1,)))
 
 
 def _scatters(names):
     numbers = lax.ScatterDimensionNumbers((1,), (0,), (0,))
-    return {
-        name: lambda x, y, i, f=getattr(lax, name): f(x, i[:, None], y, numbers, mode="clip")
-        for name in names.split()
-    }
+    return _table(names, lambda f, x, y, i: f(x, i[:, None], y, numbers, mode="clip"))
 
 
 def _pool(x, combine, initial):

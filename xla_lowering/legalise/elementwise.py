@@ -65,6 +65,20 @@ def operator_for(node: Value) -> str | None:
     return next((name for name in choices if node.operands[-1].dtype in choices[name]), None)
 
 
+# On these types, the operators of the next two ops would run on the slow AI CPU.
+@legalises("not")
+def wide_not(out: Value, x: Value) -> Value | None:
+    return x ^ -1 if x.dtype in (dtypes.I32, dtypes.I64) else None
+
+
+@legalises("select")
+def select_bits(out: Value, condition: Value, *choices: Value) -> Value | None:
+    if out.dtype not in (BOOL, dtypes.U32, dtypes.U64):
+        return None
+    signed = dtypes.signed(8 * out.dtype.itemsize)
+    return ops.select(condition, *(x.bitcast(signed) for x in choices)).bitcast(out.dtype)
+
+
 @legalises(*OPERATORS)
 def by_table(out: Value, *operands: Value) -> Value | None:
     if (operator := operator_for(out)) is None:

@@ -106,6 +106,7 @@ class Lanes:
     builder: Builder
     width: int = 1
     used: int = 1
+    prefetches: bool = False  # Whether a load also asks for what lies a few vectors on.
 
     def first(self, index: Index, dtype: DType = I64) -> Reg:
         """The value of the scalar terms, in the first lane."""

@@ -79,47 +79,59 @@ def _in_two(number: Fraction, x: Reg) -> tuple[float, float]:
     return float(head), float(number - head)
 
 
-def _reduce_by(x: Reg, period: Fraction) -> tuple[Reg, Reg]:
-    """The integer n and the float r for which x = n * period + r, with r as small as can be."""
-    shift = 1.5 * 2.0 ** _digits(x)  # Adding this rounds to an integer, held in the low bits.
+def _bias(x: Reg) -> int:
+    return np.finfo(x.dtype.numpy).maxexp - 1
+
+
+def _reduce_by(x: Reg, period: Fraction, offset: int) -> tuple[Reg, Reg]:
+    """For x = n * period + r with r as small as can be: bits that end in those of n + offset; r."""
+    shift = 1.5 * 2.0 ** _digits(x) + offset  # Adding this rounds to an integer.
     shifted = _muladd(x, float(1 / period), shift)
     whole, (head, rest) = shifted - shift, _in_two(period, x)
-    n = _bits(shifted) - _bits(x.builder.constant(shift, x.dtype))
-    return n, _muladd(whole, -rest, _muladd(whole, -head, x))
+    return _bits(shifted), _muladd(whole, -rest, _muladd(whole, -head, x))
 
 
-def _power_of_two(n: Reg, like: Reg) -> Reg:
-    return (n + (np.finfo(like.dtype.numpy).maxexp - 1) << _digits(like)).bitcast(like.dtype)
+def _split_exp(x: Reg, offset: int = 0) -> tuple[Reg, Reg]:
+    """The floats 2^(n + offset) and r, for which e^x = 2^n * e^r. The first must be normal."""
+    n, r = _reduce_by(x, _LN2, _bias(x) + offset)
+    return (n << _digits(x)).bitcast(x.dtype), r
 
 
 def _expm1_tail(r: float) -> float:
     return sum(r**k / math.factorial(k + 2) for k in range(20))
 
 
-def _expm1_near_zero(r: Reg) -> Reg:
+def _exp_series(r: Reg) -> list[float]:
+    """From the square on."""
     taylor = [1 / math.factorial(k) for k in range(2, 14)]
-    tail = _fit(_expm1_tail, 4, -0.347, 0.347) if r.dtype is F32 else taylor
-    return _muladd(r * r, _polynomial(r, tail), r)
+    return _fit(_expm1_tail, 4, -0.347, 0.347) if r.dtype is F32 else taylor
+
+
+def _exp_near_zero(r: Reg) -> Reg:
+    return _polynomial(r, [1, 1, *_exp_series(r)])
+
+
+def _expm1_near_zero(r: Reg) -> Reg:
+    return _muladd(r * r, _polynomial(r, _exp_series(r)), r)
 
 
 def exp(x: Reg) -> Reg:
     lowest, highest = (-104, 89) if x.dtype is F32 else (-746, 710)
-    vanishes = x < lowest  # Some processors are very slow to underflow.
-    n, r = _reduce_by(select(vanishes, 0, _at_most(x, highest)), _LN2)
+    n, r = _reduce_by(select(x < lowest, lowest, _at_most(x, highest)), _LN2, 2 * _bias(x))
     # Scaling in two steps reaches both the subnormals and infinity.
-    y = (_expm1_near_zero(r) + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
-    return select(vanishes, 0, y)
+    first = n << _digits(x) - 1 & -1 << _digits(x)
+    # Some processors are very slow to underflow, and none is to multiply by zero.
+    second = select(x < lowest, 0, (n << _digits(x)) - first)
+    return _exp_near_zero(r) * first.bitcast(x.dtype) * second.bitcast(x.dtype)
 
 
 def expm1(x: Reg) -> Reg:
-    n, r = _reduce_by(select(x < -40, -40, _at_most(x, 89 if x.dtype is F32 else 710)), _LN2)
-    half = _power_of_two(n - 1, x)
+    half, r = _split_exp(select(x < -40, -40, _at_most(x, 89 if x.dtype is F32 else 710)), -1)
     return select(abs(x) < 2.0**-60, x, 2 * _muladd(half, _expm1_near_zero(r), half - 0.5))
 
 
 def tanh(x: Reg) -> Reg:
-    n, r = _reduce_by(2 * _at_most(abs(x), 20), _LN2)
-    scale = _power_of_two(n, x)
+    scale, r = _split_exp(2 * _at_most(abs(x), 20))
     grown = _muladd(scale, _expm1_near_zero(r), scale - 1)
     return _with_sign(grown / (grown + 2), x)
 
@@ -161,15 +173,15 @@ def _log_erfc(beyond: float) -> float:
 
 def erf(x: Reg) -> Reg:
     near = x * _polynomial(x * x, _fit(_erf_over_x, 6, 0, 1))
-    n, r = _reduce_by(_polynomial(_at_most(abs(x), 4) - 2, _fit(_log_erfc, 9, -1, 2)), _LN2)
-    far = _muladd(-_power_of_two(n, x), _expm1_near_zero(r) + 1, 1)
+    scale, r = _split_exp(_polynomial(_at_most(abs(x), 4) - 2, _fit(_log_erfc, 9, -1, 2)))
+    far = _muladd(-scale, _exp_near_zero(r), 1)
     return select(abs(x) < 1, near, _with_sign(far, x))
 
 
 def _circular(name: str, x: Reg) -> Reg:
     def by_series() -> Reg:
-        n, r = _reduce_by(x.cast("fpext", F64), _HALF_PI)
-        n, r = n.resize(I32) + (name == "cos"), r.cast("fptrunc", F32)
+        n, r = _reduce_by(x.cast("fpext", F64), _HALF_PI, offset=name == "cos")
+        n, r = n.resize(I32), r.cast("fptrunc", F32)
         taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11)]
         sine = _with_sign(_muladd(r * r * r, _polynomial(r * r, taylor[3::2]), r), r)
         cosine, odd = _polynomial(r * r, taylor[::2]), (n & 1).ne(0)

@@ -9,6 +9,7 @@ from xla_lowering.ir.dtypes import BOOL, I64, U8, DType
 from xla_lowering.llvm.builder import Reg, type_name
 from xla_lowering.llvm.index import Index, Lanes
 
+_LINE = 64  # Bytes of cache.
 _MOST_STEP = 4  # Up to here, it pays to load what lies between the elements too.
 
 
@@ -16,6 +17,7 @@ _MOST_STEP = 4  # Up to here, it pays to load what lies between the elements too
 class Array:
     pointer: str
     dtype: DType
+    is_large: bool = False  # Too much so for a core's cache.
     is_written: bool = False  # By the nest that reads it, so a load must stay where it is.
 
     @property
@@ -63,11 +65,19 @@ class Array:
         return vector
 
     def load(self, lanes: Lanes, index: Index) -> Reg:
+        if lanes.prefetches and self.is_large and index.step == 1:
+            self.prefetch(lanes, index + 3 * lanes.width)
         if index.scattered.terms:
             loaded = self._gather(lanes, index)
         else:
             loaded = self._strided(lanes, index) if index.step else self._run(lanes, index, 1)
         return loaded.ne(0) if self.dtype is BOOL else loaded
+
+    def prefetch(self, lanes: Lanes, index: Index) -> None:
+        """Asks for a vector's worth from `index` on. That need not lie in the array."""
+        for ahead in range(0, lanes.width, _LINE // self._stored.itemsize):
+            at = self._address(lanes, index + ahead)
+            lanes.builder.write(f"call void @llvm.prefetch(ptr {at.name}, i32 0, i32 3, i32 1)")
 
     def store(self, lanes: Lanes, index: Index, x: Reg) -> None:
         """Where lanes have one position, the last of them wins."""

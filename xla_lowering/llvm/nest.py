@@ -20,6 +20,7 @@ from xla_lowering.llvm.reductions import reduction_for
 _BLOCK_WORK = 1 << 17  # Instructions on elements that repay handing them to another core.
 _ACCESS_WORK = 4
 _MOST_BLOCKS = 64
+_CACHE = 1 << 20  # Bytes that one core can count on.
 
 
 def write_kernel(group: Group) -> tuple[str, int]:
@@ -28,7 +29,7 @@ def write_kernel(group: Group) -> tuple[str, int]:
     arrays = {}
     for i, x in enumerate([*graph.parameters, *graph.results]):
         slot = b.pointer(f"getelementptr ptr, ptr %pointers, i64 {i}")
-        arrays[x] = Array(b.pointer(f"load ptr, ptr {slot}"), x.dtype)
+        arrays[x] = Array(b.pointer(f"load ptr, ptr {slot}"), x.dtype, is_large=x.nbytes > _CACHE)
     readers: dict[Value, Reader] = {x: arrays[x].load for x in graph.parameters}
     for nest in group.nests:
         loops = Loops(nest)
@@ -91,11 +92,11 @@ class _NestWriter:
             return ()
         self._forget(members)
         rows = self.nest.domain.rows
-        for stage in self.nest.stages:
+        for i, stage in enumerate(self.nest.stages):
             of_row = [x for x in stage if x.size == rows and x.op not in REDUCTIONS]
             self._compute(of_row, row)
             if len(of_row) < len(stage):
-                self._pass_along(row, [x for x in stage if x not in of_row])
+                self._pass_along(row, i, [x for x in stage if x not in of_row])
         self._store([x for x in members if x.size == rows], row)
         return ()
 
@@ -117,7 +118,14 @@ class _NestWriter:
                     self.lanes, self.column, self.readers[x](self.lanes, position)
                 )
 
-    def _pass_along(self, row: Index, statements: Sequence[Value]) -> None:
+    def _prefetch_rows(self, position: Index) -> None:
+        """A row's second pass reads from the cache. Memory is free to fetch what comes next."""
+        for x, array in self.arrays.items():
+            if array.is_large and x.size == self.nest.domain.size:
+                ahead = self.nest.domain.columns if x.op == "parameter" else 0
+                array.prefetch(self.lanes, position + ahead)
+
+    def _pass_along(self, row: Index, stage: int, statements: Sequence[Value]) -> None:
         lanes, along_rows = self.lanes, self.loops.along_rows
         points = [x for x in statements if x.op not in REDUCTIONS]
         reductions = [reduction_for(lanes, x) for x in statements if x.op in REDUCTIONS]
@@ -129,6 +137,8 @@ class _NestWriter:
 
         def point(column: Index, carried: Sequence[Reg]) -> Sequence[Reg]:
             self.column, position = column, row * self.nest.domain.columns + column
+            if stage == 1 and along_rows:
+                self._prefetch_rows(position)
             self._forget(points)
             self._compute(points, position)
             following = []
@@ -142,7 +152,10 @@ class _NestWriter:
             self._store(points, position)
             return following
 
+        # Across rows each column is a stream, and the processor follows only a few by itself.
+        lanes.prefetches = not along_rows and self.nest.domain.columns > 4
         final = self.loops.run(lanes, True, point, [x for state in initial for x in state])
+        lanes.prefetches = False
         for each, state in zip(reductions, states(final)):
             self.readers[each.node] = _holding(each.finish(state, folds_lanes=along_rows))
         for x in points:

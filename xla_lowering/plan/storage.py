@@ -37,8 +37,9 @@ def _may_overwrite(step: Value, output: int, owner: Owner) -> bool:
     """Whether `step` can write an output over an input as it reads it."""
     positions = [i for i, x in enumerate(step.operands) if owner_of(x) == owner]
     result = step.attrs["outputs"][output]
-    if len(positions) == 1 and (output, positions[0]) in in_place_pairs(step):
-        return True
+    starts = dict(in_place_pairs(step))
+    if starts.get(output) in positions and set(positions) <= set(starts.values()):
+        return True  # The other outputs that start as it get their copies first.
     if step.attrs.get("elementwise"):
         return all(
             step.operands[i].type == result and step.operands[i].layout.is_dense for i in positions

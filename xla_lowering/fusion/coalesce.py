@@ -24,7 +24,7 @@ class Load(NamedTuple):
 
     domain: Domain
     cost: int
-    count: int = 1  # Of the nests.
+    nests: int = 1
     are_puts: bool = False
 
 

@@ -113,8 +113,8 @@ class _IntoKernels(Policy):
             return None  # Its array must be in place when the kernel starts.
         if max(own.cost * own.domain.size, other.cost * other.domain.size) > _SMALL:
             return None
-        whole = Load(Domain(1), own.cost + other.cost, own.count + other.count)
-        return whole if whole.cost <= MOST_COST and whole.count <= self._most else None
+        whole = Load(Domain(1), own.cost + other.cost, own.nests + other.nests)
+        return whole if whole.cost <= MOST_COST and whole.nests <= self._most else None
 
     def siblings(self, step: Step) -> Iterable[Value]:
         previous = self._latest

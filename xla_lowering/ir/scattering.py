@@ -7,8 +7,8 @@ A target has the shape [outer, length, inner], and its updates [outer, count, in
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from xla_lowering.ir import control, ops, sorting
 from xla_lowering.ir.dtypes import I32
@@ -22,7 +22,8 @@ _CHEAP_TO_MASK = 1 << 17  # Elements. A pass over these costs less than a few mo
 _BATCH = 1024
 
 
-class Rows(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rows:
     """Where each update goes. Even the index of one that is not `kept` is in range."""
 
     index: Value

@@ -51,7 +51,7 @@ def _float32_key(x: Value, total_order: bool) -> Value:
     # subnormals, which tie with zero as they do on the devices that flush them.
     magnitude = ops.clamp(x.bitcast(I32) & I32.highest, _TINY_BITS - 1, _INFINITY_BITS + 1)
     lowered = (magnitude - 1).bitcast(F32)
-    return ops.select(ops.sign_bit(x) if total_order else x <= -_TINY, -lowered, lowered)
+    return ops.select(ops.sign_bit(x) if total_order else x <= -float(_TINY), -lowered, lowered)
 
 
 def _legal_keys(x: Value, total_order: bool) -> Value:

@@ -145,7 +145,7 @@ def _reduce_dilated(x: Value, kind: str, axis: int, slide: Slide) -> Value:
     identity = ops.identity(kind, x.dtype)
     spread = Slide(slide.size, slide.base_dilation)
     window = only(axis, spread, x.rank)
-    terms = []
+    terms: list[Sequence[Value]] = []
     for (back,), term in covering(x, identity, window):
         within = ops.iota(term.shape, axis + 1) + back * spread.stride
         overhangs = (back + 1) * spread.stride > spread.size
@@ -159,7 +159,8 @@ def _reduce_dilated(x: Value, kind: str, axis: int, slide: Slide) -> Value:
 
 def in_blocks(x: Value, window: Window) -> Value:
     """`x` has one element for each block of `stride` elements. This repeats it along a new axis."""
-    shape, axes = [], []
+    shape: list[int] = []
+    axes = []
     for extent, slide in zip(x.shape, window):
         axes.append(len(shape))
         shape += [extent] if slide.unpadded() == Slide() else [extent, slide.stride]

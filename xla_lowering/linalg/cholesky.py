@@ -41,7 +41,7 @@ def _by_panels(a: Value) -> Value:
     a = matrices.padded(a, size, size)
     rows = row_index(a)
     if size > n:
-        a = ops.select(rows >= n, matrices.identity(batch, size, size, a.dtype), a)
+        a = ops.select(rows >= n, matrices.identity((batch, size, size), a.dtype), a)
 
     def factorise_panel(i: Value, factor: Value) -> list[Value]:
         own = i * width + ops.iota([width], 0)

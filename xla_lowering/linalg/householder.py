@@ -123,7 +123,7 @@ def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool
     if not taus.size:
         return c
     v = a[:, :, : taus.shape[1]]
-    v = ops.select(row_index(v) > column_index(v), v, matrices.identity(*v.shape, v.dtype))
+    v = ops.select(row_index(v) > column_index(v), v, matrices.identity(v.shape, v.dtype))
     scaled = (conjugate(taus) if transpose else taus)[:, :, None] * adjoint(v)
     weights = solve_triangular(
         product(scaled, v), product(scaled, c), lower=transpose, unit_diagonal=True
@@ -133,4 +133,4 @@ def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool
 
 def householder_product(a: Value, taus: Value) -> Value:
     """As many columns of Q as `a` has."""
-    return ormqr(a, taus, matrices.identity(*a.shape, a.dtype))
+    return ormqr(a, taus, matrices.identity(a.shape, a.dtype))

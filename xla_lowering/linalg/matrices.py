@@ -81,9 +81,9 @@ def column_index(a: Value) -> Value:
     return ops.iota([a.shape[2]], 0)
 
 
-def identity(batch: int, rows: int, columns: int, dtype: DType) -> Value:
-    ones = ops.iota([rows, 1], 0).eq(ops.iota([columns], 0))
-    return ones.astype(dtype).broadcast_to((batch, rows, columns))
+def identity(shape: Sequence[int], dtype: DType) -> Value:
+    ones = ops.iota([shape[-2], 1], 0).eq(ops.iota(shape[-1:], 0))
+    return ones.astype(dtype).broadcast_to(shape)
 
 
 def diagonal(a: Value) -> Value:

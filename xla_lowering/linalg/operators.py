@@ -41,7 +41,7 @@ def qr(a: Value, full_matrices: bool) -> list[Value]:
     batch, m, n = a.shape
     k = m if full_matrices else min(m, n)
     if not a.size:
-        return [matrices.identity(batch, m, k, a.dtype), ops.full((batch, k, n), 0, a.dtype)]
+        return [matrices.identity((batch, m, k), a.dtype), ops.full((batch, k, n), 0, a.dtype)]
     return _apply("qr", [a], [(batch, m, k), (batch, k, n)])
 
 
@@ -57,6 +57,6 @@ def svd(a: Value, full_matrices: bool) -> list[Value]:
     k = min(m, n)
     shapes = [(batch, extent, extent if full_matrices else k) for extent in (m, n)]
     if not a.size:
-        return [singular_values(a), *(matrices.identity(*shape, a.dtype) for shape in shapes)]
+        return [singular_values(a), *(matrices.identity(shape, a.dtype) for shape in shapes)]
     s, u, v = _apply("svd", [a], [(batch, k), *shapes])
     return [matrices.real(s), u, v]

@@ -24,7 +24,7 @@ def svd(
 ) -> list[Value]:
     """s in descending order, and then u and vᴴ if they are asked for."""
     finite, a = _finite_only(a)
-    kept = slice(*subset_by_index or [None])
+    kept = slice(*subset_by_index or (0, None))
     if not compute_uv:
         return [nan_unless(finite, operators.singular_values(a)[:, kept])]
     s, u, v = operators.svd(a, full_matrices)
@@ -40,7 +40,7 @@ def eigh(a: Value, *, lower: bool, subset_by_index: Sequence[int] | None) -> lis
     eigendecomposition. The errors grow with the shift. So single precision works in double, where
     any bound on the eigenvalues will do, and double precision finds the least bound first.
     """
-    dtype, kept = a.dtype, slice(*subset_by_index or [None])
+    dtype, kept = a.dtype, slice(*subset_by_index or (0, None))
     if not a.size:
         return [a[..., kept], matrices.real(matrices.diagonal(a))[..., kept]]
     finite, a = _finite_only(matrices.hermitian(a, lower))

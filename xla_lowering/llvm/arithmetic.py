@@ -152,7 +152,7 @@ def apply(op: str, dtype: DType, *operands: Reg) -> Reg:
     if op == "select":
         return select(*operands)
     if op in ("convert", "bitcast"):
-        return convert(*operands, dtype) if op == "convert" else operands[0].bitcast(dtype)
+        return convert(operands[0], dtype) if op == "convert" else operands[0].bitcast(dtype)
     if dtype in HALVES and op in ("negate", "abs"):
         bits = operands[0].bitcast(U16)
         return (bits ^ 0x8000 if op == "negate" else bits & 0x7FFF).bitcast(dtype)

@@ -51,6 +51,7 @@ def register_callbacks(platform: str) -> None:
         return emit(ctx, *args, **kwargs)
 
     callback.emit_python_callback = public_mlir.emit_python_callback = emit_anywhere
+    rule: Any
     for primitive, rule in [
         (debugging.debug_callback_p, debugging.debug_callback_lowering),
         (debugging.debug_print_p, debugging.debug_print_lowering_rule),

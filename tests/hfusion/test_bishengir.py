@@ -108,6 +108,15 @@ def test_the_library_keeps_what_the_compiler_is_bad_at(vendor):
     assert library < set(report.kernels) and "not fused" not in str(report)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_attention_of_full_size_fits_on_the_chip(vendor, dtype):
+    def fn(x):
+        return jax.nn.softmax(jnp.where(jnp.tri(1024, dtype=bool), x / 8, -1e9))
+
+    report = explain(fn, jax.ShapeDtypeStruct((96, 1024, 1024), dtype), target="Ascend910B")
+    assert report.kernels[-1].startswith("fused") and report.temp_bytes < 1 << 21
+
+
 def test_a_card_is_unfused_by_default():
     assert explain(swish, X).kernels[0].startswith("fused")
     assert explain(swish, X, target="Ascend910B").kernels[0].startswith("aclnn")

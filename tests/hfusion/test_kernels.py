@@ -67,6 +67,7 @@ CASES = {
     "layer norm": (layer_norm, X, ROW),
     "its gradient": (jax.grad(lambda x, s, y: (layer_norm(x, s) * y).sum()), X, ROW, Y),
     "a row longer than the buffer": (lambda x: jnp.exp(x).mean(1), random((8, 60_001))),
+    "softmax of such rows": (jax.nn.log_softmax, random((8, 60_001))),
     "NaN in rows": (lambda x: (x.max(1), x.min(1)), np.where(X > 2, np.nan, X)),
     "rows of integers": (lambda x: (x.sum(1), x.max(1)), I),
     "rows of booleans": (lambda x: ((x > 2).any(1), (x < 2).all(1)), X),

@@ -38,6 +38,8 @@ def takes(node: Value) -> bool:
         return False
     if node.op == "reduce":
         return _is_along_rows(node)
+    if node.op in COMPARISONS and all(map(_counts_along_an_axis, node.operands)):
+        return False  # A causal mask: made once, and the vendor cannot tile a kernel that makes it.
     if node.op in SHIFTS:  # The vector unit shifts every lane by one count.
         return ops.scalar_of(node.operands[1]) is not None
     return node.op in _ON_ANY_TYPE or (node.op in _ON_FLOATS and types[-1] in FLOATS)
@@ -49,6 +51,13 @@ def _only_repeats(view: Value) -> bool:
     axes = [axis for axis, stride in enumerate(strides) if stride]
     distinct = Layout(tuple(shape[a] for a in axes), tuple(strides[a] for a in axes), offset)
     return distinct.collapsed() == Layout.dense((view.base.size,)).collapsed()
+
+
+def _counts_along_an_axis(x: Value) -> bool:
+    counting = x.base
+    while counting.op in ("convert", "add"):  # Of an offset.
+        counting = counting.operands[0]
+    return x.layout.is_broadcast and counting.op == "iota"
 
 
 def _is_along_rows(reduction: Value) -> bool:

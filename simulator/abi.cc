@@ -48,6 +48,7 @@ aclError npusimConfigure(const char* name, const char* value) try {
   Config& c = config();
   if (field == "devices") {
     c.devices = std::stoi(value);
+    Require(c.devices <= 64, "there are 64 cards at most", ACL_ERROR_INVALID_PARAM);
   } else if (field == "memory") {
     c.memory = std::stoull(value);
   } else if (field == "openblas") {
@@ -58,6 +59,8 @@ aclError npusimConfigure(const char* name, const char* value) try {
     c.fail_in = std::stoll(value);
   } else if (field == "fail_call") {
     c.fail_call = value;
+  } else if (field == "hccl_second_ms") {
+    c.hccl_second_ms = std::stoll(value);
   } else {
     throw Failure(ACL_ERROR_INVALID_PARAM, "the simulator has no such setting");
   }

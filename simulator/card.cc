@@ -12,6 +12,9 @@
 namespace sim {
 namespace {
 
+// A card has direct links to the others on its board alone.
+constexpr int kCardsOnABoard = 8;
+
 std::vector<Card*>& cards = *new std::vector<Card*>;
 bool initialised = false;
 thread_local Card* current = nullptr;
@@ -32,11 +35,24 @@ int CountVisible(int installed) {
   return count;
 }
 
+void RequirePair(int32_t ordinal, int32_t peer) {
+  Require(static_cast<uint32_t>(ordinal) < cards.size() &&
+              static_cast<uint32_t>(peer) < cards.size() && ordinal != peer,
+          "peers must be two different devices", ACL_ERROR_RT_INVALID_DEVICEID);
+}
+
 }  // namespace
 
 Card& Card::Current() {
   Require(current != nullptr, "this thread has no context", ACL_ERROR_RT_CONTEXT_NULL);
   return *current;
+}
+
+bool Card::ReachesOnPeer(const void* address, size_t bytes) const {
+  return std::ranges::any_of(cards, [&](const Card* peer) {
+    return (peers >> peer->ordinal & peer->peers >> ordinal & 1) &&
+           peer->memory.Holds(address, bytes);
+  });
 }
 
 aclError aclInit(const char*) {
@@ -77,6 +93,23 @@ aclError aclrtSetCurrentContext(aclrtContext context) {
     Require(std::ranges::count(cards, context) == 1, "there is no such context",
             ACL_ERROR_RT_CONTEXT_NULL);
     current = static_cast<Card*>(context);
+  });
+}
+
+aclError aclrtDeviceCanAccessPeer(int32_t* can, int32_t ordinal, int32_t peer) {
+  return Guard(__func__, [&] {
+    RequirePair(ordinal, peer);
+    *can = ordinal / kCardsOnABoard == peer / kCardsOnABoard;
+  });
+}
+
+aclError aclrtDeviceEnablePeerAccess(int32_t peer, uint32_t flags) {
+  return Guard(__func__, [&] {
+    Card& card = Card::Current();
+    RequirePair(card.ordinal, peer);
+    Require(flags == 0 && card.ordinal / kCardsOnABoard == peer / kCardsOnABoard,
+            "the flags must be zero, and the peer on this board", ACL_ERROR_RT_PARAM_INVALID);
+    card.peers |= uint64_t{1} << peer;
   });
 }
 

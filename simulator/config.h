@@ -17,6 +17,8 @@ struct Config {
   // The call that brings this to zero fails. Only calls named `fail_call` count, if that is set.
   std::atomic<int64_t> fail_in = 0;
   std::string fail_call;
+  // The length of one second of HCCL's time-outs, the shortest of which is two minutes.
+  std::atomic<int64_t> hccl_second_ms = 1000;
 };
 
 Config& config();

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -20,6 +21,8 @@ size_t Footprint(size_t bytes) { return (bytes + 31) / 32 * 32 + 32; }
 // Every byte is written at once, so asking for more than this would get the process killed.
 size_t HostMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 10 * 9; }
 
+std::atomic<size_t> used_by_all = 0;
+
 }  // namespace
 
 void* Heap::Allocate(size_t bytes) {
@@ -28,12 +31,14 @@ void* Heap::Allocate(size_t bytes) {
   {
     std::lock_guard lock(mutex_);
     static const size_t host_memory = HostMemory();
-    const size_t room = std::min(capacity, host_memory) - used_;
+    const size_t room =
+        std::min(capacity - used_, host_memory - std::min<size_t>(used_by_all, host_memory));
     Require(bytes <= room && Footprint(bytes) <= room &&
                 posix_memalign(&address, bytes >= kHugePage ? kHugePage : 64, bytes) == 0,
             "out of device memory", ACL_ERROR_RT_MEMORY_ALLOCATION);
     allocations_.emplace(static_cast<char*>(address), bytes);
     used_ += Footprint(bytes);
+    used_by_all += Footprint(bytes);
   }
   if (bytes >= kHugePage) madvise(address, bytes, MADV_HUGEPAGE);
   // Fresh memory is not zero. This pattern is NaN in every float type.
@@ -49,6 +54,7 @@ void Heap::Free(void* address) {
   Require(found != allocations_.end(), "the address was not allocated here",
           ACL_ERROR_RT_PARAM_INVALID);
   used_ -= Footprint(found->second);
+  used_by_all -= Footprint(found->second);
   allocations_.erase(found);
   std::free(address);
 }

@@ -10,16 +10,19 @@ namespace {
 Heap& pinned = *new Heap(SIZE_MAX);
 
 void CheckCopy(void* to, size_t room, const void* from, size_t bytes, aclrtMemcpyKind kind) {
-  const Heap& device = Card::Current().memory;
+  const Card& card = Card::Current();
+  const auto on_device = [&](const void* address) {
+    return card.memory.Holds(address, bytes) || card.ReachesOnPeer(address, bytes);
+  };
   const auto require = [](bool holds, const char* complaint) {
     Require(holds, complaint, ACL_ERROR_RT_PARAM_INVALID);
   };
   require(to != nullptr && from != nullptr && bytes > 0 && bytes <= room, "bad address or size");
   require(kind >= ACL_MEMCPY_HOST_TO_DEVICE && kind <= ACL_MEMCPY_DEVICE_TO_DEVICE,
           "unsupported kind of copy");
-  require(device.Holds(to, bytes) == (kind != ACL_MEMCPY_DEVICE_TO_HOST),
+  require(on_device(to) == (kind != ACL_MEMCPY_DEVICE_TO_HOST),
           "the destination is not in the memory that the kind of copy names");
-  require(device.Holds(from, bytes) == (kind != ACL_MEMCPY_HOST_TO_DEVICE),
+  require(on_device(from) == (kind != ACL_MEMCPY_HOST_TO_DEVICE),
           "the source is not in the memory that the kind of copy names");
   const auto *a = static_cast<const char*>(to), *b = static_cast<const char*>(from);
   require(a + bytes <= b || b + bytes <= a, "the source and the destination overlap");

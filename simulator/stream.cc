@@ -89,6 +89,11 @@ std::exception_ptr Stream::TakeFault() {
   return std::exchange(fault_, nullptr);
 }
 
+bool Stream::HasFault() {
+  std::lock_guard lock(mutex_);
+  return fault_ != nullptr;
+}
+
 aclError aclrtCreateStream(aclrtStream* stream) {
   return Guard(__func__, [&] { *stream = new Stream(Card::Current()); });
 }

@@ -34,6 +34,7 @@ class Stream {
   void AwaitIdle();
   // The first fault since the last call, or null. For tasks, and for an idle stream.
   std::exception_ptr TakeFault();
+  bool HasFault();
 
   Card& card;
   // Operators give the largest finite value for infinity, and 0 for NaN.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).absolute().parents[1]
 _FOLDER = ROOT / "pjrt" / "cann"
-HEADERS = [_FOLDER / "acl.h"]
+HEADERS = [_FOLDER / "acl.h", _FOLDER / "hccl.h"]
 
 _LISTS = "\n".join(path.read_text() for path in sorted(_FOLDER.rglob("*.inc")))
 _CODE = re.sub("//.*", "", "\n".join(path.read_text() for path in HEADERS))

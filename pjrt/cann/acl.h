@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "pjrt/cann/hccl.h"
+
 namespace cann {
 
 using aclError = int;
@@ -104,6 +106,7 @@ inline constexpr int ACL_ERROR_RT_MEMORY_ALLOCATION = 207001;
 inline constexpr int ACL_ERROR_RT_NO_DEVICE = 207004;
 inline constexpr int ACL_ERROR_INTERNAL_ERROR = 500000;
 inline constexpr int ACL_ERROR_RT_AICORE_EXCEPTION = 507015;
+inline constexpr int ACL_ERROR_RT_FFTS_PLUS_TIMEOUT = 507048;
 inline constexpr int ACLNN_ERR_INNER = 561000;
 
 // Bytes in one element, or 0 for a type that is not declared above.

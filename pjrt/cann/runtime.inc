@@ -1,4 +1,4 @@
-// CANN_FUNCTION(result, name, parameters...): the runtime and descriptor calls.
+// CANN_FUNCTION(result, name, parameters...): the runtime, descriptor and HCCL calls.
 CANN_FUNCTION(aclError, aclInit, const char*)
 CANN_FUNCTION(const char*, aclGetRecentErrMsg, void)
 CANN_FUNCTION(const char*, aclrtGetSocName, void)
@@ -8,6 +8,8 @@ CANN_FUNCTION(aclError, aclrtGetCurrentContext, aclrtContext*)
 CANN_FUNCTION(aclError, aclrtSetCurrentContext, aclrtContext)
 CANN_FUNCTION(aclError, aclrtGetDeviceSatMode, aclrtFloatOverflowMode*)
 CANN_FUNCTION(aclError, aclrtSetDeviceSatMode, aclrtFloatOverflowMode)
+CANN_FUNCTION(aclError, aclrtDeviceCanAccessPeer, int32_t*, int32_t, int32_t)
+CANN_FUNCTION(aclError, aclrtDeviceEnablePeerAccess, int32_t, uint32_t)
 
 CANN_FUNCTION(aclError, aclrtCreateStream, aclrtStream*)
 CANN_FUNCTION(aclError, aclrtSynchronizeStream, aclrtStream)
@@ -43,3 +45,13 @@ CANN_FUNCTION(aclnnStatus, aclDestroyTensorList, const aclTensorList*)
 CANN_FUNCTION(aclnnStatus, aclSetAclOpExecutorRepeatable, aclOpExecutor*)
 CANN_FUNCTION(aclnnStatus, aclDestroyAclOpExecutor, aclOpExecutor*)
 CANN_FUNCTION(aclnnStatus, aclSetTensorAddr, aclOpExecutor*, size_t, aclTensor*, void*)
+
+CANN_FUNCTION(HcclResult, HcclGetRootInfo, HcclRootInfo*)
+CANN_FUNCTION(HcclResult, HcclCommInitRootInfo, uint32_t, const HcclRootInfo*, uint32_t, HcclComm*)
+CANN_FUNCTION(HcclResult, HcclCommDestroy, HcclComm)
+CANN_FUNCTION(HcclResult, HcclAllReduce, void*, void*, uint64_t, HcclDataType, HcclReduceOp, HcclComm, aclrtStream)
+CANN_FUNCTION(HcclResult, HcclReduceScatter, void*, void*, uint64_t, HcclDataType, HcclReduceOp, HcclComm, aclrtStream)
+CANN_FUNCTION(HcclResult, HcclAllGather, void*, void*, uint64_t, HcclDataType, HcclComm, aclrtStream)
+CANN_FUNCTION(HcclResult, HcclAlltoAll, const void*, uint64_t, HcclDataType, const void*, uint64_t, HcclDataType, HcclComm, aclrtStream)
+CANN_FUNCTION(HcclResult, HcclBroadcast, void*, uint64_t, HcclDataType, uint32_t, HcclComm, aclrtStream)
+CANN_FUNCTION(HcclResult, HcclBatchSendRecv, HcclSendRecvItem*, uint32_t, HcclComm, aclrtStream)

@@ -10,11 +10,11 @@ _TYPES = {"float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "BF16"}
 
 
 class Card:
-    """Device 0 of a simulator, with a stream."""
+    """A device of a simulator, with a stream."""
 
-    def __init__(self, acl):
+    def __init__(self, acl, ordinal=0):
         self.acl = acl
-        acl.check(acl.aclrtSetDevice(0))
+        acl.check(acl.aclrtSetDevice(ordinal))
         self.stream = self.new("aclrtCreateStream")
 
     def new(self, function, *arguments):

@@ -1,0 +1,207 @@
+// HCCL's entry points: what each refuses at once, and the request that it leaves on the stream.
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "simulator/config.h"
+#include "simulator/hccl/root.h"
+#include "simulator/stream.h"
+
+namespace sim {
+namespace {
+
+struct Communicator {
+  Card& card;
+  uint32_t size;
+  uint32_t rank;
+  Duration patience;
+  std::shared_ptr<Member> member;
+};
+
+std::mutex live_mutex;
+auto& live = *new std::map<HcclComm, Communicator>;
+uintptr_t handles = 0;  // None is used twice, so that a destroyed one is always caught.
+
+Communicator From(HcclComm handle) {
+  std::lock_guard lock(live_mutex);
+  Require(live.contains(handle), "there is no such communicator", HCCL_E_PTR);
+  return live.at(handle);
+}
+
+template <class Body>
+HcclResult HcclGuard(const char* call, Body&& body) {
+  const int status = Guard(call, body);
+  return status < ACL_ERROR_INVALID_PARAM ? static_cast<HcclResult>(status) : HCCL_E_RUNTIME;
+}
+
+int64_t Seconds(const std::string& variable, int64_t value, int64_t least, int64_t most) {
+  const char* text = std::getenv(variable.c_str());
+  if (text == nullptr || *text == '\0') return value;
+  const char* end = text + std::strlen(text);
+  const auto [stop, error] = std::from_chars(text, end, value);
+  if (stop == end && error == std::errc() && value >= least && value <= most) return value;
+  throw Failure(HCCL_E_PARA, variable + " is '" + text + "'; it must be whole seconds from " +
+                                 std::to_string(least) + " to " + std::to_string(most));
+}
+
+Duration ConnectTimeout() {
+  // HCCL takes 20 s more, to tell the other ranks why it failed.
+  return Duration((Seconds("HCCL_CONNECT_TIMEOUT", 120, 120, 7200) + 20) * config().hccl_second_ms);
+}
+
+Duration ExecTimeout() {
+  const int64_t seconds = Seconds("HCCL_EXEC_TIMEOUT", 1836, 0, INT32_MAX);
+  return Duration((seconds == 0 ? INT32_MAX : seconds) * config().hccl_second_ms);
+}
+
+Buffer Checked(const void* address, uint64_t count, HcclDataType type, uint32_t peer = 0) {
+  Require(SizeOf(type) != 0, "a 910B does not support this data type", HCCL_E_NOT_SUPPORT);
+  Require(address != nullptr, "a buffer is null", HCCL_E_PTR);
+  Require(count < uint64_t{1} << 48, "the count is too large", HCCL_E_PARA);
+  return {static_cast<char*>(const_cast<void*>(address)), count * SizeOf(type), peer};
+}
+
+void CheckReduction(const void* in, const void* out, HcclDataType type, HcclReduceOp op) {
+  const bool half_word = type == HCCL_DATA_TYPE_INT16 || type == HCCL_DATA_TYPE_BFP16;
+  Require(half_word || (type >= 0 && type <= HCCL_DATA_TYPE_INT64),
+          "a 910B does not reduce this data type", HCCL_E_NOT_SUPPORT);
+  Require(op >= HCCL_REDUCE_SUM && op <= HCCL_REDUCE_MIN, "there is no such op", HCCL_E_PARA);
+  Require(op != HCCL_REDUCE_PROD || !half_word, "a product takes neither int16 nor bfloat16",
+          HCCL_E_NOT_SUPPORT);
+  Require((reinterpret_cast<uintptr_t>(in) | reinterpret_cast<uintptr_t>(out)) % SizeOf(type) == 0,
+          "a buffer is not aligned to its elements", HCCL_E_PARA);
+}
+
+void Submit(const Communicator& comm, aclrtStream handle, Request request) {
+  Stream& stream = Stream::From(handle);
+  Require(&stream.card == &comm.card, "the communicator belongs to another card", HCCL_E_PARA);
+  const auto on_card = [&](const Buffer& b) { return comm.card.memory.Holds(b.data, b.bytes); };
+  const bool valid =
+      std::ranges::all_of(request.inputs, on_card) && std::ranges::all_of(request.outputs, on_card);
+  stream.Submit(false, [&stream, comm, valid, request = std::move(request)] {
+    // What a card has computed since a fault is worthless, so its peers must not be given it.
+    if (!valid || stream.HasFault()) comm.member->Leave("has had a fault");
+    if (!valid) Fault("a collective was given an address that is not on its card");
+    comm.member->Perform(request, comm.patience);
+  });
+}
+
+}  // namespace
+
+HcclResult HcclGetRootInfo(HcclRootInfo* info) {
+  return HcclGuard(__func__, [&] {
+    Require(info != nullptr, "the root info is null", HCCL_E_PTR);
+    Card::Current();
+    ConnectTimeout(), ExecTimeout();  // HCCL reads its environment at its first call.
+    *info = OpenGroup();
+  });
+}
+
+HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo* info, uint32_t rank,
+                                HcclComm* handle) {
+  return HcclGuard(__func__, [&] {
+    Require(info != nullptr && handle != nullptr, "an argument is null", HCCL_E_PTR);
+    Require(rank < size && size <= 32768, "the rank or the size is out of range", HCCL_E_PARA);
+    Card& card = Card::Current();
+    const Communicator comm{card, size, rank, ExecTimeout(),
+                            JoinGroup(*info, size, rank, card.ordinal, ConnectTimeout())};
+    std::lock_guard lock(live_mutex);
+    *handle = reinterpret_cast<HcclComm>(++handles);
+    live.emplace(*handle, comm);
+  });
+}
+
+HcclResult HcclCommDestroy(HcclComm handle) {
+  return HcclGuard(__func__, [&] {
+    From(handle).member->Leave("has destroyed its communicator");
+    std::lock_guard lock(live_mutex);
+    live.erase(handle);
+  });
+}
+
+HcclResult HcclAllReduce(void* in, void* out, uint64_t count, HcclDataType type, HcclReduceOp op,
+                         HcclComm handle, aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    if (count == 0) return;
+    CheckReduction(in, out, type, op);
+    Submit(From(handle), stream,
+           {{Collective::kAllReduce, type, op, 0, count},
+            {Checked(in, count, type)},
+            {Checked(out, count, type)}});
+  });
+}
+
+HcclResult HcclReduceScatter(void* in, void* out, uint64_t count, HcclDataType type,
+                             HcclReduceOp op, HcclComm handle, aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    if (count == 0) return;
+    CheckReduction(in, out, type, op);
+    const Communicator comm = From(handle);
+    Submit(comm, stream,
+           {{Collective::kReduceScatter, type, op, 0, count},
+            {Checked(in, count * comm.size, type)},
+            {Checked(out, count, type)}});
+  });
+}
+
+HcclResult HcclAllGather(void* in, void* out, uint64_t count, HcclDataType type, HcclComm handle,
+                         aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    if (count == 0) return;
+    const Communicator comm = From(handle);
+    Submit(comm, stream,
+           {{.collective = Collective::kAllGather, .type = type, .count = count},
+            {Checked(in, count, type)},
+            {Checked(out, count * comm.size, type)}});
+  });
+}
+
+HcclResult HcclAlltoAll(const void* in, uint64_t count, HcclDataType type, const void* out,
+                        uint64_t out_count, HcclDataType out_type, HcclComm handle,
+                        aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    Require(count == out_count && type == out_type, "what is sent and received must be alike",
+            HCCL_E_PARA);
+    if (count == 0) return;
+    Require(in != out, "the two buffers must differ", HCCL_E_PARA);
+    const Communicator comm = From(handle);
+    Submit(comm, stream,
+           {{.collective = Collective::kAllToAll, .type = type, .count = count},
+            {Checked(in, count * comm.size, type)},
+            {Checked(out, count * comm.size, type)}});
+  });
+}
+
+HcclResult HcclBroadcast(void* address, uint64_t count, HcclDataType type, uint32_t root,
+                         HcclComm handle, aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    if (count == 0) return;
+    const Communicator comm = From(handle);
+    Require(root < comm.size, "the root is out of range", HCCL_E_PARA);
+    Request request{{Collective::kBroadcast, type, HCCL_REDUCE_SUM, root, count}, {}, {}};
+    (comm.rank == root ? request.inputs : request.outputs).push_back(Checked(address, count, type));
+    Submit(comm, stream, std::move(request));
+  });
+}
+
+HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t count, HcclComm handle,
+                             aclrtStream stream) {
+  return HcclGuard(__func__, [&] {
+    Require(items != nullptr, "the items are null", HCCL_E_PTR);
+    const Communicator comm = From(handle);
+    Request request{{Collective::kSendRecv}, {}, {}};
+    for (const HcclSendRecvItem& item : std::span(items, count)) {
+      Require(item.remoteRank < comm.size && item.remoteRank != comm.rank,
+              "a peer must be another rank of the communicator", HCCL_E_PARA);
+      Require(item.sendRecvType == HCCL_SEND || item.sendRecvType == HCCL_RECV,
+              "an item must be a send or a receive", HCCL_E_PARA);
+      (item.sendRecvType == HCCL_SEND ? request.inputs : request.outputs)
+          .push_back(Checked(item.buf, item.count, item.dataType, item.remoteRank));
+    }
+    Submit(comm, stream, std::move(request));
+  });
+}
+
+}  // namespace sim

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from benchmarks import growth, operators, overheads, programs
+from benchmarks import growth, operators, overheads, parallel, programs
 from benchmarks.measure import NPU, TORCH, UNFUSED, XLA, Measurement, measure, measure_cold
 from benchmarks.tables import (
     Section,
@@ -87,6 +87,21 @@ def whole_programs(wanted: Filter) -> Iterator[Section]:
         yield from (section, _compile_costs(results), _unfused(results))
 
 
+def many_devices(wanted: Filter) -> Iterator[Section]:
+    header = "", NPU, XLA, "Speed-up", "Collectives", f"Compile, {NPU}", f"Compile, {XLA}"
+    section = Section(f"Several devices, against as many of {XLA}'s", header)
+    table = {f"data-parallel step, {count} devices": count for count in parallel.DEVICE_COUNTS}
+    for name, count in _chosen(table, wanted):
+        seconds, compiles, collectives = _in_new_process(parallel.measure, count)
+        speedup = section.speedups[name] = seconds[XLA] / seconds[NPU]
+        cells = *map(duration, seconds.values()), times(speedup), str(collectives)
+        section.rows.append((name, *cells, *map(duration, compiles.values())))
+    if section.rows:
+        worst = 1 / min(section.speedups.values())
+        section.targets = [at_most("Time of a data-parallel step, worst", worst, 1.25)]
+        yield section
+
+
 def single_operators(wanted: Filter) -> Iterator[Section]:
     for kind, table, goal in (
         ("Compound", operators.COMPOUND, 1.3),
@@ -147,4 +162,4 @@ def compile_growth(wanted: Filter) -> Iterator[Section]:
         yield section
 
 
-ALL = whole_programs, single_operators, overhead, operator_growth, compile_growth
+ALL = whole_programs, many_devices, single_operators, overhead, operator_growth, compile_growth

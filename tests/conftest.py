@@ -7,6 +7,8 @@ from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain
 
 os.environ.setdefault("JAX_NPU_HOST_FALLBACK", "allow")
+os.environ.setdefault("JAX_NPU_SIM_DEVICES", "8")
+jax.config.update("jax_num_cpu_devices", 8)
 
 
 def _set_fusion(mode):

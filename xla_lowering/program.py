@@ -110,6 +110,25 @@ class Host(Step):
     outputs: tuple[Span, ...]
 
 
+@dataclasses.dataclass(frozen=True)
+class Collective(Step):
+    tag = 7
+    kind: int
+    data_type: int  # An HcclDataType.
+    reduction: int  # An HcclReduceOp.
+    count: int  # The elements that one device has for one other.
+    to: Span
+    origin: Span
+    groups: tuple[tuple[int, ...], ...]
+    pairs: tuple[tuple[int, ...], ...]  # Of a permutation: each source and its target.
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceIndex(Step):
+    tag = 8
+    to: Span
+
+
 class Port(NamedTuple):
     element_type: int
     shape: Shape

@@ -12,7 +12,7 @@ from xla_lowering.ir.value import Value
 
 class Row(NamedTuple):
     name: str
-    kind: str  # "call", "kernel", "copy", "host", "callback" or "control".
+    kind: str  # "call", "kernel", "copy", "collective", "host", "callback" or "control".
     source: str
     outputs: str
     bytes_moved: int  # Read and written in one launch.
@@ -20,6 +20,7 @@ class Row(NamedTuple):
     depth: int  # In loops and branches.
     trips: int
     on_ai_cpu: bool = False
+    payload: int = 0  # Of a collective: the bytes in the larger of its operand and its result.
 
     @property
     def label(self) -> str:
@@ -35,18 +36,22 @@ def bytes_read(x: Value) -> int:
 
 
 def row_for(step: Value, depth: int, trips: int) -> Row:
-    attrs, kind = step.attrs, step.op
+    attrs, kind, payload = step.attrs, step.op, 0
     outputs = [each for each in attrs["outputs"] if each.nbytes]
     moved = sum(map(bytes_read, set(step.operands))) + sum(each.nbytes for each in outputs)
     if kind == "host":
         name, kind = attrs["function"].name, "callback" if attrs["function"].is_callback else kind
+    elif kind == "collective":
+        name, payload = f"Hccl{attrs['kind'].name}", max(step.operands[0].nbytes, outputs[0].nbytes)
+    elif kind == "device_index":
+        name, kind = "device index", "copy"
     elif "regions" in attrs:
         name, kind, moved = kind, "control", 0
     else:
         name = attrs["operator" if kind == "call" else "name"]
     moved, flops = attrs.get("traffic", moved), attrs.get("flops", 0)
     types, on_ai_cpu = ", ".join(map(str, outputs)), kind == "call" and runs_on_ai_cpu(step)
-    return Row(name, kind, str(step.source), types, moved, flops, depth, trips, on_ai_cpu)
+    return Row(name, kind, str(step.source), types, moved, flops, depth, trips, on_ai_cpu, payload)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -74,6 +79,11 @@ class Report:
         return [row.name for row in self._rows if row.on_ai_cpu]
 
     @property
+    def collectives(self) -> list[tuple[str, int]]:
+        """Each call to HCCL, in order, with the bytes of its operand or result, if larger."""
+        return [(row.name, row.payload) for row in self._rows if row.kind == "collective"]
+
+    @property
     def bytes_moved(self) -> int:
         """Bytes read and written in one run. A loop counts once unless its trips are known."""
         return sum(row.bytes_moved * row.trips for row in self._rows)
@@ -86,4 +96,6 @@ class Report:
         lines = [f"{w:<{a}}  {x:<{b}}  {y:>{c}}  {z}".rstrip() for w, x, y, z in table]
         lines += [f"not fused: {refusal}" for refusal in self._refusals]
         totals = f"launches: {len(self.kernels)}, bytes moved: {self.bytes_moved:,}"
+        if sizes := [size for _, size in self.collectives]:
+            totals += f", collectives: {len(sizes)} of {sum(sizes):,} bytes"
         return "\n".join([*lines, f"{totals}, temporary bytes: {self.temp_bytes:,}"])

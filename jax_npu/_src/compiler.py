@@ -52,15 +52,19 @@ def _dumper(module: Any) -> Callable[[str, object], None]:
     return dump
 
 
-def _lower(module: Any, for_card: bool = False) -> Compiled:
+def _lower(module: Any, options: bytes, for_card: bool = False) -> tuple[Any, Compiled]:
+    """The module that each device runs, and what that compiles to."""
     from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
 
-    cann = driver.load()
+    cann, dump = driver.load(), _dumper(module)
+    if jax_internals.placement_of(options).partitions > 1:
+        module = jax_internals.partition(module, options)
+        dump("partition", module)
     target = pipeline.Target(toolchain().fusion, release=pipeline.Release(cann.name, cann.missing))
     if for_card or not driver.is_simulated():
         vendors = bishengir(for_running=not for_card)
         target = dataclasses.replace(target, fusion=bool(vendors), bishengir=vendors)
-    return pipeline.compile_module(module, target, _dumper(module))
+    return module, pipeline.compile_module(module, target, dump)
 
 
 def _announce_host_steps(report: Report) -> None:
@@ -88,7 +92,7 @@ def _parse(code: bytes) -> Any:
 
 def report_on(module: Any, for_card: bool = False) -> Report:
     code = jax_internals.portable_artifact(module, stablehlo.get_current_version())
-    return _lower(_parse(code), for_card).report
+    return _lower(_parse(code), jax_internals.default_options(module), for_card)[1].report
 
 
 def _pinned_results(module: Any) -> list[int]:
@@ -104,6 +108,7 @@ class Executable:
     code: bytes  # Portable StableHLO.
     options: bytes
     encoded_program: bytes
+    partitioned: bytes  # The module of one device, if there are several partitions.
     name: str
     costs: dict[str, float]
     pinned_results: list[int]
@@ -132,15 +137,22 @@ class Executable:
     @functools.cached_property
     def _hlo(self) -> bytes:
         # JAX asks for it some eight times in every compile, and is slow to read any other form.
-        return jax_internals.hlo_with_config(self.code, self.replicas, self.partitions)
+        module = self.partitioned or self.code
+        return jax_internals.hlo_with_config(module, self.replicas, self.partitions)
 
     def serialize(self) -> bytes:
         if any(function.is_callback for function in self.host_functions):
             raise NotImplementedError("an executable with a Python callback cannot be serialized")
         facts = json.dumps({name: getattr(self, name) for name in self._FACTS}).encode()
         # Host steps are Python functions, which only compiling again can bring back.
-        compiled = {} if self.host_functions else {"program": self.encoded_program, "facts": facts}
-        stored = serialization.Stored(self.code, self.options, compiled)
+        compiled = {
+            "program": self.encoded_program,
+            "partitioned": self.partitioned,
+            "facts": facts,
+        }
+        stored = serialization.Stored(
+            self.code, self.options, {} if self.host_functions else compiled
+        )
         return serialization.dumps(stored, self.has_host_code)
 
 
@@ -150,7 +162,7 @@ class Compiler:
 
     def compile(self, code: bytes, options: bytes) -> Executable:
         module = _parse(code)
-        compiled = _lower(module)
+        local, compiled = _lower(module, options)
         report = compiled.report
         _announce_host_steps(report)
         flops = sum(row.flops * row.trips for row in report._rows)
@@ -158,6 +170,7 @@ class Compiler:
             code,
             options,
             compiled.program.encode(),
+            b"" if local is module else jax_internals.bytecode(local),
             name=_name_of(module),
             costs={"flops": float(flops), "bytes accessed": float(report.bytes_moved)},
             pinned_results=_pinned_results(module),
@@ -171,4 +184,5 @@ class Compiler:
         if not stored.compiled:
             return self.compile(code, options)
         facts = json.loads(stored.compiled["facts"])
-        return Executable(code, options, stored.compiled["program"], **facts)
+        program, partitioned = stored.compiled["program"], stored.compiled["partitioned"]
+        return Executable(code, options, program, partitioned, **facts)

@@ -42,7 +42,8 @@ def _start_simulator() -> None:
     openblas = wheel.locate_file("scipy_openblas32/lib/libscipy_openblas.so")
     # A card larger than its host would report memory as free that it cannot give.
     host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 10 * 9
-    configure_simulator(openblas=openblas, memory=min(settings().sim_memory, host))
+    memory, devices = min(settings().sim_memory, host), settings().sim_devices
+    configure_simulator(openblas=openblas, memory=memory, devices=devices)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
 
     `fn` may be jitted already, with static or donated arguments. The arguments may be arrays on
     any device, or `jax.ShapeDtypeStruct`s. The report prints as a table, and has `.kernels`,
-    `.bytes_moved`, `.temp_bytes`, `.host_ops` and `.ai_cpu_ops`.
+    `.bytes_moved`, `.temp_bytes`, `.host_ops`, `.ai_cpu_ops` and `.collectives`. That of a
+    sharded program is for one of its devices.
 
     With `target="Ascend910B"` the plan is a card's, on any machine: unfused, unless
     JAX_NPU_FUSION is on. The table then ends with each group that the vendor's compiler refused.

@@ -18,6 +18,7 @@ class Settings:
     host_fallback: str
     dump: Path | None
     sim_memory: int
+    sim_devices: int
 
 
 def _choice(name: str, default: str, *others: str) -> str:
@@ -35,6 +36,13 @@ def _size(name: str, default: str) -> int:
     return int(match[1]) * _UNITS[match[2]]
 
 
+def _count(name: str, most: int) -> int:
+    value = os.environ.get(name) or "1"
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", value) or int(value) > most:
+        raise ValueError(f"{name} is {value!r}; it must be a number from 1 to {most}")
+    return int(value)
+
+
 @functools.cache
 def settings() -> Settings:
     dump = os.environ.get("JAX_NPU_DUMP")
@@ -44,4 +52,5 @@ def settings() -> Settings:
         host_fallback=_choice("JAX_NPU_HOST_FALLBACK", "warn", "allow", "error"),
         dump=Path(dump) if dump else None,
         sim_memory=_size("JAX_NPU_SIM_MEMORY", "64GiB"),
+        sim_devices=_count("JAX_NPU_SIM_DEVICES", 64),
     )

@@ -92,7 +92,7 @@ void FromHost(PJRT_Client_BufferFromHostBuffer_Args& a) {
   PJRT_Memory* memory = a.memory ? a.memory : a.device->memories.front();
   const Dims dims(a.dims, a.num_dims);
   const size_t bytes = ArrayBytes(a.type, dims);
-  Submission submission(*memory->device->card);
+  Submission submission(memory->device->local_card());
   BlockPtr block = submission.Allocate(bytes, memory->space);
 
   size_t strided = bytes > 0 ? a.num_byte_strides : 0;
@@ -144,13 +144,14 @@ void ToHostBuffer(PJRT_Buffer_ToHostBuffer_Args& a) {
 }
 
 PJRT_Buffer* CopyTo(const PJRT_Buffer& buffer, PJRT_Memory* memory) {
-  if (memory->device->card != &buffer.card()) {
-    throw Error(Code::kUnimplemented, "copies between NPUs are not supported");
-  }
+  Device& card = memory->device->local_card();
+  const bool near = &card == &buffer.card();
   const BlockPtr from = buffer.Contents();
-  Submission submission(buffer.card());
+  if (!near) buffer.ready->Await();  // One card's stream does not wait for another's.
+  Submission submission(card);
   submission.DependOn(buffer.ready);
-  BlockPtr to = submission.Clone(from, buffer.bytes, memory->space);
+  BlockPtr to = near ? submission.Clone(from, buffer.bytes, memory->space)
+                     : submission.Fetch(buffer.card(), from, buffer.bytes, memory->space);
   return new PJRT_Buffer(memory, buffer.type, buffer.dims, std::move(to), submission.Commit());
 }
 

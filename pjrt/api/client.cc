@@ -3,6 +3,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "pjrt/api/key_value_store.h"
 #include "pjrt/api/loaded_executable.h"
 
 PJRT_Device* PJRT_Client::Lookup(int id) const {
@@ -35,14 +36,30 @@ struct Machine {
 
 Machine* machine = nullptr;
 
-std::string Option(const PJRT_Client_Create_Args& a, std::string_view name) {
+const PJRT_NamedValue* Find(const PJRT_Client_Create_Args& a, std::string_view name,
+                            PJRT_NamedValue_Type type) {
   for (const PJRT_NamedValue& option : std::span(a.create_options, a.num_options)) {
-    if (std::string_view(option.name, option.name_size) == name &&
-        option.type == PJRT_NamedValue_kString) {
-      return {option.string_value, option.value_size};
+    if (std::string_view(option.name, option.name_size) == name && option.type == type) {
+      return &option;
     }
   }
+  return nullptr;
+}
+
+std::string Option(const PJRT_Client_Create_Args& a, std::string_view name) {
+  if (const PJRT_NamedValue* option = Find(a, name, PJRT_NamedValue_kString)) {
+    return {option->string_value, option->value_size};
+  }
   throw Error(Code::kInvalidArgument, "the NPU client needs the option " + std::string(name));
+}
+
+// JAX passes these two after `jax.distributed.initialize`.
+std::unique_ptr<Cluster> JoinCluster(const PJRT_Client_Create_Args& a) {
+  const PJRT_NamedValue* process = Find(a, "node_id", PJRT_NamedValue_kInt64);
+  const PJRT_NamedValue* processes = Find(a, "num_nodes", PJRT_NamedValue_kInt64);
+  if (!process || !processes) return std::make_unique<Cluster>(OpenCards(), 0, 1, nullptr);
+  return std::make_unique<Cluster>(OpenCards(), process->int64_value, processes->int64_value,
+                                   StoreOf(a));
 }
 
 std::vector<std::string> Lines(const std::string& text) {
@@ -57,9 +74,13 @@ void Create(PJRT_Client_Create_Args& a) {
   if (machine == nullptr) machine = new Machine(Lines(Option(a, "libraries")));
   auto client = std::make_unique<PJRT_Client>();
   client->version = Option(a, "platform_version");
-  for (Device& card : machine->cards) {
-    auto* device = new PJRT_Device(card.ordinal, machine->soc + Option(a, "kind_suffix"), &card);
+  client->cluster = JoinCluster(a);
+  const std::string kind = machine->soc + Option(a, "kind_suffix");
+  for (const auto& [process, card] : client->cluster->members) {
+    auto* device = new PJRT_Device(client->devices.size(), process, kind, card);
     client->devices.push_back(device);
+    if (card == nullptr) continue;
+    client->local_devices.push_back(device);
     client->memories.insert(client->memories.end(), device->memories.begin(),
                             device->memories.end());
   }
@@ -92,18 +113,18 @@ void BindClient(PJRT_Api& api) {
        [](auto& a) { Expose(std::string_view("npu"), a.platform_name, a.platform_name_size); });
   Bind(api.PJRT_Client_PlatformVersion,
        [](auto& a) { Expose(a.client->version, a.platform_version, a.platform_version_size); });
-  Bind(api.PJRT_Client_ProcessIndex, [](auto& a) { a.process_index = 0; });
+  Bind(api.PJRT_Client_ProcessIndex, [](auto& a) { a.process_index = a.client->cluster->process; });
   Bind(api.PJRT_Client_Devices,
        [](auto& a) { Expose(a.client->devices, a.devices, a.num_devices); });
   Bind(api.PJRT_Client_AddressableDevices, [](auto& a) {
-    Expose(a.client->devices, a.addressable_devices, a.num_addressable_devices);
+    Expose(a.client->local_devices, a.addressable_devices, a.num_addressable_devices);
   });
   Bind(api.PJRT_Client_AddressableMemories, [](auto& a) {
     Expose(a.client->memories, a.addressable_memories, a.num_addressable_memories);
   });
   Bind(api.PJRT_Client_LookupDevice, [](auto& a) { a.device = a.client->Lookup(a.id); });
   Bind(api.PJRT_Client_LookupAddressableDevice,
-       [](auto& a) { a.addressable_device = a.client->Lookup(a.local_hardware_id); });
+       [](auto& a) { a.addressable_device = a.client->local_devices.at(a.local_hardware_id); });
   Bind(api.PJRT_Client_DefaultDeviceAssignment, [](auto& a) {
     std::iota(a.default_assignment, a.default_assignment + a.default_assignment_size, 0);
   });

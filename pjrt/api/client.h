@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pjrt/api/device.h"
+#include "pjrt/runtime/cluster.h"
 
 // A client is never freed: buffers and queued work may outlive JAX's handle to it.
 struct PJRT_Client {
@@ -8,7 +9,9 @@ struct PJRT_Client {
   PJRT_Device* Lookup(int id) const;
 
   std::string version;
-  std::vector<PJRT_Device*> devices;
+  std::unique_ptr<npu::Cluster> cluster;
+  std::vector<PJRT_Device*> devices;        // Of all processes, by id.
+  std::vector<PJRT_Device*> local_devices;  // By ordinal.
   std::vector<PJRT_Memory*> memories;
 };
 

@@ -1,7 +1,7 @@
 #include "pjrt/api/device.h"
 
-PJRT_Device::PJRT_Device(int id, const std::string& kind, npu::Device* card)
-    : description{id, 0, kind, "npu:" + std::to_string(id),
+PJRT_Device::PJRT_Device(int id, int process, const std::string& kind, npu::Device* card)
+    : description{id, process, kind, "npu:" + std::to_string(id),
                   "NpuDevice(id=" + std::to_string(id) + ")"},
       card(card) {
   for (npu::Space space : {npu::Space::kDevice, npu::Space::kPinnedHost}) {
@@ -10,6 +10,11 @@ PJRT_Device::PJRT_Device(int id, const std::string& kind, npu::Device* card)
     memories.push_back(new PJRT_Memory{
         number, this, space, "NpuMemory(id=" + std::to_string(number) + ", kind=" + kind + ")"});
   }
+}
+
+npu::Device& PJRT_Device::local_card() const {
+  if (card != nullptr) return *card;
+  throw npu::Error(npu::Code::kInvalidArgument, description.name + " belongs to another process");
 }
 
 namespace npu {
@@ -32,7 +37,7 @@ void BindDescription(PJRT_Api& api) {
 }
 
 void MemoryStats(PJRT_Device_MemoryStats_Args& a) {
-  const Allocator::Stats stats = a.device->card->memory_stats();
+  const Allocator::Stats stats = a.device->local_card().memory_stats();
   const auto set = [](int64_t& field, bool& is_set, size_t value) { field = value, is_set = true; };
   a.bytes_in_use = stats.in_use;
   set(a.peak_bytes_in_use, a.peak_bytes_in_use_is_set, stats.peak_in_use);
@@ -51,9 +56,10 @@ void BindDevice(PJRT_Api& api) {
   BindDescription(api);
   Bind(api.PJRT_Device_GetDescription,
        [](auto& a) { a.device_description = &a.device->description; });
-  Bind(api.PJRT_Device_IsAddressable, [](auto& a) { a.is_addressable = true; });
+  Bind(api.PJRT_Device_IsAddressable,
+       [](auto& a) { a.is_addressable = a.device->card != nullptr; });
   Bind(api.PJRT_Device_LocalHardwareId,
-       [](auto& a) { a.local_hardware_id = a.device->card->ordinal; });
+       [](auto& a) { a.local_hardware_id = a.device->card ? a.device->card->ordinal : -1; });
   Bind(api.PJRT_Device_AddressableMemories,
        [](auto& a) { Expose(a.device->memories, a.memories, a.num_memories); });
   Bind(api.PJRT_Device_DefaultMemory, [](auto& a) { a.memory = a.device->memories.front(); });

@@ -8,7 +8,8 @@ struct PJRT_LoadedExecutable {
                         std::shared_ptr<const npu::Compilation> compilation);
 
   std::shared_ptr<const npu::Compilation> compilation;
-  std::vector<PJRT_Device*> devices;
+  npu::Cluster* cluster;
+  std::vector<PJRT_Device*> devices;                          // Those in this process.
   std::vector<std::shared_ptr<npu::LoadedProgram>> programs;  // One for each device.
   std::vector<size_t> donated;                                // Indices of parameters.
   std::atomic<bool> deleted = false;

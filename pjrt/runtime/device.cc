@@ -1,6 +1,8 @@
 #include "pjrt/runtime/device.h"
 
+#include <algorithm>
 #include <cstring>
+#include <map>
 #include <thread>
 #include <utility>
 
@@ -33,12 +35,27 @@ Device::Device(const cann::Driver& driver, int ordinal)
   CANN_CALL(driver, aclrtMallocHost, &pinned_word_, sizeof(int64_t));
 }
 
-void Device::Drain() {
-  std::unique_lock lock(fence_mutex_);
-  if (fences_.empty()) return;
-  FuturePtr last = fences_.back().done;
-  lock.unlock();
-  last->Await();
+FuturePtr Device::Committed() {
+  std::lock_guard lock(fence_mutex_);
+  return fences_.empty() ? Future::Ready() : fences_.back().done;
+}
+
+bool Device::Reaches(Device& peer) {
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::pair<int, int>, bool>;
+  const std::pair<int, int> pair = std::minmax(ordinal, peer.ordinal);
+  std::lock_guard lock(mutex);
+  if (known.contains(pair)) return known[pair];
+  const cann::ContextKeeper keeper(driver);
+  int32_t linked;
+  Bind();
+  CANN_CALL(driver, aclrtDeviceCanAccessPeer, &linked, ordinal, peer.ordinal);
+  if (linked) {
+    CANN_CALL(driver, aclrtDeviceEnablePeerAccess, peer.ordinal, 0);
+    peer.Bind();
+    CANN_CALL(driver, aclrtDeviceEnablePeerAccess, ordinal, 0);
+  }
+  return known[pair] = linked;
 }
 
 void Device::Read(void* host, const Block& from, size_t offset, size_t bytes) {
@@ -78,7 +95,10 @@ FuturePtr Device::Record(std::vector<FuturePtr> inputs,
     }
     fence.event = spare_events_.back();
     CANN_CALL(driver, aclrtRecordEvent, fence.event, stream_);
-    if (fences_.empty()) CANN_CALL(driver, aclrtQueryEventStatus, fence.event, &progress);
+    // An input may have been made together with other cards, which can still be at work.
+    if (fences_.empty() && std::ranges::all_of(fence.inputs, &Future::IsReady)) {
+      CANN_CALL(driver, aclrtQueryEventStatus, fence.event, &progress);
+    }
   } catch (const std::exception&) {
     lock.unlock();
     driver.aclrtSynchronizeStream(stream_);  // The queued work still uses what the fence holds.

@@ -17,8 +17,11 @@ class Device {
 
   // Makes this card's context current. Contexts are per thread, and torch_npu sets them too.
   void Bind() const { CANN_CALL(driver, aclrtSetCurrentContext, context_); }
-  // Waits for all the work that has been committed.
-  void Drain();
+  // The end of all the work that has been committed.
+  FuturePtr Committed();
+  void Drain() { Committed()->Await(); }
+  // Whether copies between the two cards can go directly. If so, this enables them.
+  bool Reaches(Device& peer);
   Allocator::Stats memory_stats() const { return allocator_.stats(); }
   // Copies from either space at once, whatever the stream is doing.
   void Read(void* host, const Block& from, size_t offset, size_t bytes);

@@ -18,6 +18,7 @@ Error Error::Current() {
   } catch (const Error& error) {
     return error;
   } catch (const cann::DriverError& error) {
+    if (error.status == cann::ACL_ERROR_RT_FFTS_PLUS_TIMEOUT) return {Code::kAborted, error.what()};
     const bool memory = error.status == cann::ACL_ERROR_RT_MEMORY_ALLOCATION;
     return {memory ? Code::kResourceExhausted : Code::kInternal, error.what()};
   } catch (const std::bad_alloc&) {

@@ -13,6 +13,7 @@ enum class Code {
   kInvalidArgument = 3,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
+  kAborted = 10,  // For want of another card, whose own error says more.
   kUnimplemented = 12,
   kInternal = 13,
 };
@@ -29,6 +30,13 @@ class Error : public std::runtime_error {
 
 // Empty on success.
 using Status = std::optional<Error>;
+
+// Of several failures, keeps the first that is not the mere consequence of another.
+inline void KeepCause(Status& kept, const Status& other) {
+  if (other && (!kept || (kept->code == Code::kAborted && other->code != Code::kAborted))) {
+    kept = other;
+  }
+}
 
 template <class Action>
 Status Attempt(Action&& action) {

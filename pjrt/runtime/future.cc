@@ -9,6 +9,27 @@ FuturePtr Future::Ready(Status status) {
   return future;
 }
 
+FuturePtr Future::All(const std::vector<FuturePtr>& parts) {
+  if (parts.empty()) return Ready();
+  struct Tally {
+    std::mutex mutex;
+    size_t ready = 0;
+    Status status;
+  };
+  const auto all = std::make_shared<Future>();
+  const auto tally = std::make_shared<Tally>();
+  for (const FuturePtr& part : parts) {
+    part->OnReady([all, tally, count = parts.size()](const Status& status) {
+      std::unique_lock lock(tally->mutex);
+      KeepCause(tally->status, status);
+      if (++tally->ready < count) return;
+      lock.unlock();
+      all->Set(tally->status);
+    });
+  }
+  return all;
+}
+
 void Future::Set(Status status) {
   std::vector<Callback> callbacks;
   {

@@ -17,6 +17,8 @@ class Future {
   using Callback = std::function<void(const Status&)>;
 
   static std::shared_ptr<Future> Ready(Status status = std::nullopt);
+  // Ready once all of `parts` are, and a failure if any is.
+  static std::shared_ptr<Future> All(const std::vector<std::shared_ptr<Future>>& parts);
 
   void Set(Status status);
   bool IsReady() const { return ready_.load(std::memory_order_acquire); }

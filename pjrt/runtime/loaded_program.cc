@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "pjrt/runtime/collective_call.h"
+
 namespace npu {
 namespace {
 
@@ -17,8 +19,9 @@ Error AtSource(Error error, const Step& step) {
 
 class LoadedProgram::Run {
  public:
-  Run(LoadedProgram& program, Submission& submission, Slots slots, const Host& host)
-      : program_(program), submission_(submission), slots_(slots), host_(host) {}
+  Run(LoadedProgram& program, Submission& submission, Slots slots, const Host& host,
+      std::span<const Seat> seats)
+      : program_(program), submission_(submission), slots_(slots), host_(host), seats_(seats) {}
 
   void operator()(const Steps& steps) {
     for (const Step& step : steps) {
@@ -57,6 +60,15 @@ class LoadedProgram::Run {
     Timed("memcpy", source, [&] {
       submission_.Copy(Address(copy.to, slots_), Address(copy.from, slots_), copy.to.bytes);
     });
+  }
+
+  void Do(const Collective& collective, Source source) {
+    Timed(NameOf(collective), source,
+          [&] { npu::Queue(collective, seats_[collective.grouping], submission_, slots_); });
+  }
+
+  void Do(const DeviceIndex& step, Source) {
+    submission_.Copy(Address(step.to, slots_), program_.position_->data, step.to.bytes);
   }
 
   void Do(const While& loop, Source) {
@@ -106,15 +118,17 @@ class LoadedProgram::Run {
   Submission& submission_;
   const Slots slots_;
   const Host& host_;
+  const std::span<const Seat> seats_;
   std::vector<char*> pointers_;
   Clock::time_point next_check_ = Clock::now() + kInterruptPeriod;
 };
 
-LoadedProgram::LoadedProgram(Device& device, std::shared_ptr<const Program> program)
+LoadedProgram::LoadedProgram(Device& device, int32_t position,
+                             std::shared_ptr<const Program> program)
     : device_(device), program_(std::move(program)), calls_(program_->call_count) {
   const cann::Driver& driver = device.driver;
   Submission submission(device);
-  PrepareCalls(program_->steps);
+  Prepare(submission, program_->steps);
 
   cann::aclrtBinaryLoadOption kind{cann::ACL_RT_BINARY_LOAD_OPT_MAGIC,
                                    {cann::ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE}};
@@ -132,8 +146,9 @@ LoadedProgram::LoadedProgram(Device& device, std::shared_ptr<const Program> prog
   if (const std::string& constants = program_->constants; !constants.empty()) {
     constants_ = submission.Allocate(constants.size());
     submission.Upload(constants_->data, constants.data(), constants.size());
-    uploaded_ = submission.Commit();
   }
+  if (position_) submission.Upload(position_->data, &position, sizeof position);
+  if (constants_ || position_) uploaded_ = submission.Commit();
 }
 
 LoadedProgram::~LoadedProgram() {
@@ -143,7 +158,7 @@ LoadedProgram::~LoadedProgram() {
   });
 }
 
-void LoadedProgram::PrepareCalls(const Steps& steps) {
+void LoadedProgram::Prepare(Submission& submission, const Steps& steps) {
   for (const Step& step : steps) {
     if (const auto* call = std::get_if<Call>(&step.action)) {
       try {
@@ -151,13 +166,15 @@ void LoadedProgram::PrepareCalls(const Steps& steps) {
       } catch (const std::exception&) {
         throw AtSource(Error::Current(), step);
       }
+    } else if (std::holds_alternative<DeviceIndex>(step.action)) {
+      if (!position_) position_ = submission.Allocate(sizeof(int32_t));
     } else if (const auto* loop = std::get_if<While>(&step.action)) {
-      PrepareCalls(loop->test);
-      PrepareCalls(loop->body);
+      Prepare(submission, loop->test);
+      Prepare(submission, loop->body);
     } else if (const auto* repeat = std::get_if<Repeat>(&step.action)) {
-      PrepareCalls(repeat->body);
+      Prepare(submission, repeat->body);
     } else if (const auto* choice = std::get_if<Case>(&step.action)) {
-      for (const Steps& branch : choice->branches) PrepareCalls(branch);
+      for (const Steps& branch : choice->branches) Prepare(submission, branch);
     }
   }
 }
@@ -173,12 +190,13 @@ void LoadedProgram::Allocate(Submission& submission, std::vector<BlockPtr>& bloc
 }
 
 void LoadedProgram::Replay(Submission& submission, const std::vector<BlockPtr>& blocks,
-                           const Host& host) {
+                           const Host& host, std::span<const Seat> seats) {
   if (uploaded_) submission.DependOn(uploaded_);
   std::vector<char*> slots;
   slots.reserve(blocks.size());
   for (const BlockPtr& block : blocks) slots.push_back(block ? block->data : nullptr);
-  const Status status = Attempt([&] { Run(*this, submission, slots, host)(program_->steps); });
+  const Status status =
+      Attempt([&] { Run(*this, submission, slots, host, seats)(program_->steps); });
   submission.Hold(shared_from_this());  // Its kernels stay loaded for what is still queued.
   if (status) throw Error(*status);
 }

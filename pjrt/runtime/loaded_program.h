@@ -1,6 +1,7 @@
 // A program made ready on one device, and its replay.
 #pragma once
 
+#include "pjrt/runtime/cluster.h"
 #include "pjrt/runtime/operator_call.h"
 
 namespace npu {
@@ -19,22 +20,26 @@ class Host {
 
 class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
  public:
-  LoadedProgram(Device& device, std::shared_ptr<const Program> program);
+  // `position` is that of the device among all that run the program.
+  LoadedProgram(Device& device, int32_t position, std::shared_ptr<const Program> program);
   ~LoadedProgram();
 
   // Fills the slots that `blocks` leaves empty. Nothing is queued, so failure costs nothing.
   void Allocate(Submission& submission, std::vector<BlockPtr>& blocks) const;
-  // Queues the steps. It waits only where one needs a value from the device.
-  void Replay(Submission& submission, const std::vector<BlockPtr>& blocks, const Host& host);
+  // Queues the steps. It waits only where one needs a value from the device. There is a seat for
+  // each of the program's groupings.
+  void Replay(Submission& submission, const std::vector<BlockPtr>& blocks, const Host& host,
+              std::span<const Seat> seats);
 
  private:
   class Run;
-  void PrepareCalls(const Steps& steps);
+  void Prepare(Submission& submission, const Steps& steps);
 
   Device& device_;
   std::optional<cann::ContextKeeper> callers_context_;  // Only while the rest is destroyed.
   std::shared_ptr<const Program> program_;
   BlockPtr constants_;
+  BlockPtr position_;  // If a step asks for it.
   FuturePtr uploaded_;
   std::vector<std::shared_ptr<void>> binaries_;
   std::vector<cann::aclrtFuncHandle> kernels_;

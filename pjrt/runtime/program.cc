@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <set>
 
 #include "pjrt/runtime/error.h"
 
@@ -11,6 +12,7 @@ namespace npu {
 namespace {
 
 constexpr int kDeepestNesting = 200;
+constexpr size_t kMostDevices = 1 << 16;
 constexpr size_t kMostBytes = size_t{1} << 62;
 
 void Expect(bool holds, const std::string& complaint) {
@@ -164,6 +166,44 @@ class Decoder {
     return call;
   }
 
+  size_t ReadGrouping() {
+    std::set<size_t> seen;
+    const Groups groups = List([&] {
+      return List([&] {
+        const size_t device = Below(kMostDevices, "a device");
+        Expect(seen.insert(device).second, "a device is in two groups");
+        return device;
+      });
+    });
+    std::vector<Groups>& known = program_.groupings;
+    const size_t index = std::ranges::find(known, groups) - known.begin();
+    if (index == known.size()) known.push_back(groups);
+    return index;
+  }
+
+  Collective ReadCollective() {
+    using enum Collective::Kind;
+    Collective step{static_cast<Collective::Kind>(Below(6, "a collective")),
+                    static_cast<cann::HcclDataType>(Below(12, "a data type")),
+                    static_cast<cann::HcclReduceOp>(Below(4, "a reduction")),
+                    Below(size_t{1} << 40, "a count"),
+                    ReadSpan(),
+                    ReadSpan(),
+                    ReadGrouping(),
+                    List([&]() -> std::pair<uint32_t, uint32_t> {
+                      Expect(Word() == 2, "a pair of other than two ranks");
+                      return {Below(kMostDevices, "a rank"), Below(kMostDevices, "a rank")};
+                    })};
+    for (const std::vector<size_t>& group : program_.groupings[step.grouping]) {
+      const size_t one = step.count * cann::SizeOf(step.type), all = one * group.size();
+      Expect(
+          step.from.bytes == (step.kind == kReduceScatter || step.kind == kAllToAll ? all : one) &&
+              step.to.bytes == (step.kind == kAllGather || step.kind == kAllToAll ? all : one),
+          "a collective's spans miss its count");
+    }
+    return step;
+  }
+
   decltype(Step::action) ReadAction() {
     switch (Word()) {
       case 0:
@@ -190,6 +230,13 @@ class Decoder {
       case 6:
         return HostCall{static_cast<size_t>(Word()), List(&Decoder::ReadSpan),
                         List(&Decoder::ReadSpan)};
+      case 7:
+        return ReadCollective();
+      case 8: {
+        const DeviceIndex step{ReadSpan()};
+        Expect(step.to.bytes == sizeof(int32_t), "a device's index is no int32");
+        return step;
+      }
     }
     throw Error(Code::kInvalidArgument, "malformed NPU program: an unknown kind of step");
   }

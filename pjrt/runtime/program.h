@@ -82,9 +82,36 @@ struct HostCall {
   std::vector<Span> outputs;
 };
 
+// Disjoint groups of the devices that run a program, by their positions among those.
+using Groups = std::vector<std::vector<size_t>>;
+
+struct Collective {
+  enum class Kind { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kBroadcast, kPermute };
+
+  Kind kind;
+  cann::HcclDataType type;
+  cann::HcclReduceOp op;
+  uint64_t count;  // As HCCL counts: the elements that one rank has for one other.
+  Span to;
+  Span from;  // A broadcast, from the first of each group, works in place and ignores this.
+  size_t grouping;
+  std::vector<std::pair<uint32_t, uint32_t>> pairs;  // The ranks of each source and its target.
+};
+
+// Writes the device's position as an int32.
+struct DeviceIndex {
+  Span to;
+};
+
 struct Step {
+  // Whether the host never waits for it.
+  bool OnlyQueues() const {
+    return std::holds_alternative<Call>(action) || std::holds_alternative<Launch>(action) ||
+           std::holds_alternative<Copy>(action) || std::holds_alternative<DeviceIndex>(action);
+  }
+
   std::string source;  // The user's operation and line.
-  std::variant<Call, Launch, Copy, While, Repeat, Case, HostCall> action;
+  std::variant<Call, Launch, Copy, While, Repeat, Case, HostCall, Collective, DeviceIndex> action;
 };
 
 // A parameter or a result.
@@ -111,6 +138,7 @@ struct Program {
   std::vector<Kernel> kernels;
   Steps steps;
   size_t call_count = 0;
+  std::vector<Groups> groupings;  // Each that a collective uses, once.
 };
 
 }  // namespace npu

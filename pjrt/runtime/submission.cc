@@ -94,6 +94,17 @@ BlockPtr Submission::Clone(const BlockPtr& from, size_t bytes, Space space) {
   return to;
 }
 
+BlockPtr Submission::Fetch(Device& owner, const BlockPtr& from, size_t bytes, Space space) {
+  if (from->space == Space::kDevice && space == Space::kDevice && device_.Reaches(owner)) {
+    BlockPtr to = Clone(from, bytes, space);
+    Hold(from);  // Its owner's stream knows nothing of this copy.
+    return to;
+  }
+  BlockPtr staged = Allocate(bytes, Space::kPinnedHost);
+  owner.Read(staged->data, *from, 0, bytes);
+  return space == Space::kPinnedHost ? staged : Clone(staged, bytes, space);
+}
+
 void Submission::Upload(void* to, const void* host, size_t bytes) {
   if (bytes == 0) return;
   if (!queued_ && device_.Idle()) {

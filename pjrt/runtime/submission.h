@@ -35,6 +35,8 @@ class Submission {
   void Copy(void* to, const void* from, size_t bytes);
   // A copy of the first `bytes` of a block, in either space.
   BlockPtr Clone(const BlockPtr& from, size_t bytes, Space space);
+  // The same of another card's block, which must be complete.
+  BlockPtr Fetch(Device& owner, const BlockPtr& from, size_t bytes, Space space);
   // `host` may change as soon as this returns.
   void Upload(void* to, const void* host, size_t bytes);
   // Both wait for all the queued work.

@@ -100,8 +100,9 @@ class Unanswered {
  public:
   explicit Unanswered(Member& member) : member_(member) {
     static const pid_t process = (std::atexit([] {
-      if (process == getpid()) Settle();
-    }), getpid());
+                                    if (process == getpid()) Settle();
+                                  }),
+                                  getpid());
     std::lock_guard lock(mutex_);
     members_.insert(&member);
   }

@@ -71,7 +71,9 @@ def hurried(acl):
     acl.npusimConfigure(b"hccl_second_ms", b"1000")
 
 
-@pytest.mark.parametrize(("op", "reduce"), [(SUM, np.sum), (PROD, np.prod), (MAX, np.max), (MIN, np.min)])
+@pytest.mark.parametrize(
+    ("op", "reduce"), [(SUM, np.sum), (PROD, np.prod), (MAX, np.max), (MIN, np.min)]
+)
 @pytest.mark.parametrize(
     ("name", "dtype"), [("INT8", "i1"), ("INT64", "i8"), ("FP16", "f2"), ("FP32", "f4")]
 )

@@ -57,6 +57,7 @@ def count_leading_zeros(op: Op, x: Value) -> Value:
     return ops.minimum(width + 126 - exponent, width).astype(x.dtype)
 
 
+@imports("mhlo.mulhi")
 @composites("chlo.mulhi")
 def mulhi(op: Op, a: Value, b: Value) -> Value:
     if a.dtype.bits < 64:

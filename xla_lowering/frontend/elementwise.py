@@ -62,6 +62,7 @@ def logistic(op: Op, x: Value) -> Value:
     return 1 / (1 + ops.apply("exponential", -x))
 
 
+@imports("mhlo.erf")
 @composites("chlo.erf")
 def erf(op: Op, x: Value) -> Value:
     return ops.apply("erf", x)

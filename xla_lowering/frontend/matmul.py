@@ -54,12 +54,17 @@ def _matrices(x: Value, batch: Sequence[int], rows: Sequence[int], columns: Sequ
     return moved.reshape(*(math.prod(x.shape[a] for a in axes) for axes in (batch, rows, columns)))
 
 
-@imports("dot_general")
+def _dimension_numbers(op: Op, a: Value) -> list[tuple[int, ...]]:
+    if op.name == "dot":  # XLA's partitioner writes a plain product as this.
+        return [(), (a.rank - 1,), (), (0,)]
+    numbers, kinds = op.fields("dot_dimension_numbers"), ("batching", "contracting")
+    return [numbers(f"{side}_{kind}_dimensions") for side in ("lhs", "rhs") for kind in kinds]
+
+
+@imports("dot_general", "dot")
 def dot_general(op: Op, a: Value, b: Value) -> Value:
     dtype, shape = op.type
-    numbers = op.fields("dot_dimension_numbers")
-    a_batch, a_inner = numbers("lhs_batching_dimensions"), numbers("lhs_contracting_dimensions")
-    b_batch, b_inner = numbers("rhs_batching_dimensions"), numbers("rhs_contracting_dimensions")
+    a_batch, a_inner, b_batch, b_inner = _dimension_numbers(op, a)
     a_free = [axis for axis in range(a.rank) if axis not in a_batch + a_inner]
     b_free = [axis for axis in range(b.rank) if axis not in b_batch + b_inner]
     if names := _operand_types(op):

@@ -35,7 +35,7 @@ class Importer:
             for op in module.body.operations
             if op.operation.name == "func.func"
         }
-        self.scope = scope
+        self.attributes, self.scope = module.operation.attributes, scope
         # A step with an effect takes this token and leaves a new one. That keeps all such steps
         # alive and in order, so the program's own tokens need carry nothing.
         self.effects = ops.constant(False, dtypes.TOKEN)

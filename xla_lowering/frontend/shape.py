@@ -66,7 +66,7 @@ def pad(op: Op, x: Value, fill: Value) -> Value:
     return ops.pad(x, fill, list(zip(*map(op.ints, names))))
 
 
-@imports("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard")
+@imports("optimization_barrier", "sdy.sharding_constraint", "sdy.reshard", "mhlo.copy")
 @custom_calls("Sharding", "LayoutConstraint", "annotate_device_placement")
 def advice(op: Op, *operands: Value) -> tuple[Value, ...]:
     return operands

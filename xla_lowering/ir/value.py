@@ -12,6 +12,7 @@ The ops:
     reduce, arg_reduce, matmul            see `ops`
     while, repeat, case                   see `control`
     host                                  see `xla_lowering.host`
+    collective, device_index              see `collectives`
     kernel, call                          a fused kernel, and an operator of the card's library
     result                                one result of a node that has `outputs`
 An op family may add ops of its own, with the rules that legalise them.

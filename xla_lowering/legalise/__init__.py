@@ -13,7 +13,7 @@ load_families(__name__)
 
 _LEGAL = frozenset(
     {"parameter", "constant", "view", "reinterpret", "result"}
-    | {"call", "kernel", "host", "while", "repeat", "case"}
+    | {"call", "kernel", "host", "while", "repeat", "case", "collective", "device_index"}
 )
 
 

@@ -14,6 +14,7 @@ from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 from xla_lowering.legalise.library import Slot
 from xla_lowering.plan import arena
+from xla_lowering.plan.collectives import collective_step
 from xla_lowering.plan.schedule import in_place_pairs
 from xla_lowering.plan.storage import Buffer, Plan
 from xla_lowering.program import ARENA_SLOT, CONSTANT_SLOT, FIRST_PARAMETER_SLOT, Span, Step
@@ -100,6 +101,10 @@ class Region:
         elif node.op == "host":
             self.assembly.host_functions.append(attrs["function"])
             yield program.Host(row.source, len(self.assembly.host_functions) - 1, inputs, outputs)
+        elif node.op == "collective":
+            yield collective_step(node, row.source, outputs[0], inputs[0])
+        elif node.op == "device_index":
+            yield program.DeviceIndex(row.source, outputs[0])
         else:
             yield self._control(node, row.source, inputs, outputs)
 

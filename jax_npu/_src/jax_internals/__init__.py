@@ -2,18 +2,23 @@
 
 from jax_npu._src.jax_internals.caches import on_clear_caches
 from jax_npu._src.jax_internals.compilation import (
+    bytecode,
     hlo_with_config,
     mlir_context,
     placement_of,
     portable_artifact,
 )
+from jax_npu._src.jax_internals.partitioner import default_options, partition
 from jax_npu._src.jax_internals.plugin import PLATFORM, register_plugin
 
 __all__ = [
     "PLATFORM",
+    "bytecode",
+    "default_options",
     "hlo_with_config",
     "mlir_context",
     "on_clear_caches",
+    "partition",
     "placement_of",
     "portable_artifact",
     "register_plugin",

@@ -7,15 +7,20 @@ import re
 import threading
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax, xla_client
 
 from jax_npu._src import protobuf
 
 
+def bytecode(module: Any) -> bytes:
+    return mlir.module_to_bytecode(module)
+
+
 def portable_artifact(module: Any, version: str) -> bytes:
     """The bytes that JAX would hand the plugin for `module`."""
-    return _jax.mlir.serialize_portable_artifact(mlir.module_to_bytecode(module), version, True)
+    return _jax.mlir.serialize_portable_artifact(bytecode(module), version, True)
 
 
 @functools.lru_cache(maxsize=8)
@@ -51,14 +56,17 @@ def hlo_with_config(code: bytes, replicas: int, partitions: int) -> bytes:
 class Placement(NamedTuple):
     replicas: int
     partitions: int
-    device_ids: list[int]
+    device_ids: list[int]  # The partitions of the first replica, and then of the next.
     device_assignment: bytes  # A DeviceAssignmentProto.
 
 
 def placement_of(compile_options: bytes) -> Placement:
     options = xla_client.CompileOptions.ParseFromString(compile_options)
-    assignment = options.device_assignment or xla_client.DeviceAssignment.create([[0]])
-    ids = " ".join(re.findall(r"Computation\d+{([\d ]+)}", repr(assignment))).split()
+    assignment = options.device_assignment or xla_client.DeviceAssignment.create(
+        np.zeros((1, 1), np.int32)
+    )
+    columns = re.findall(r"Computation\d+{([\d ]+)}", repr(assignment))
+    ids = [each for replica in zip(*map(str.split, columns)) for each in replica]
     return Placement(
         options.num_replicas, options.num_partitions, list(map(int, ids)), assignment.serialize()
     )

@@ -11,9 +11,11 @@ import operator
 from typing import Any
 
 import jax
+from jax._src import core
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
+from jax._src.lib import xla_client
 
 # The parameters that each primitive passes on. Its others only choose among equal algorithms.
 _PARAMETERS = {
@@ -36,6 +38,20 @@ def _target(primitive: Any) -> str:
     return f"npu.{primitive.name}"
 
 
+def _batch_sharding(primitive: Any, ctx: Any) -> dict[str, Any]:
+    """Lets each device keep its own share of a batch of matrices."""
+    batch = ctx.avals_in[0].ndim - (1 if primitive is linalg.tridiagonal_solve_p else 2)
+    shapes = [aval.shape for aval in (*ctx.avals_in, *ctx.avals_out)]
+    if not batch or not all(map(core.is_constant_shape, shapes)):
+        return {}
+    attributes = {"mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch)})}
+    if jax.config.jax_use_shardy_partitioner:
+        avals = ctx.avals_in, ctx.avals_out
+        rule = linalg._build_sdy_sharding_rule(ctx.module_context, batch, *avals)
+        attributes["sdy.sharding_rule"] = rule
+    return attributes
+
+
 def _custom_call(primitive: Any) -> Any:
     def rule(ctx: Any, *operands: Any, **params: Any) -> Any:
         options = {name: params[name] for name in _PARAMETERS[primitive]}
@@ -45,6 +61,7 @@ def _custom_call(primitive: Any) -> Any:
             backend_config=config,
             api_version=1,
             skip_ffi_layout_processing=True,
+            extra_attributes=_batch_sharding(primitive, ctx),
         )
         return lowering(ctx, *operands)
 
@@ -69,5 +86,6 @@ def register_linalg(platform: str) -> None:
     special = {linalg.qr_p: _qr, linalg.schur_p: _schur}
     for primitive in _PARAMETERS:
         mlir.register_lowering(primitive, special.get(primitive, _custom_call(primitive)), platform)
+        xla_client.register_custom_call_as_batch_partitionable(_target(primitive))
     # jax.export refuses any other custom call.
     _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(map(_target, _PARAMETERS))

@@ -1,0 +1,203 @@
+#include "pjrt/api/execute.h"
+
+#include <algorithm>
+
+#include "pjrt/api/buffer.h"
+#include "pjrt/api/event.h"
+#include "pjrt/runtime/crew.h"
+#include "pjrt/runtime/meeting.h"
+
+namespace npu {
+namespace {
+
+// Queueing a program this short on each card in turn is faster than waking the crew.
+constexpr size_t kFewSteps = 4;
+
+// One device's part of an execution. An argument is deleted only once nothing can refuse the run.
+class Part {
+ public:
+  Part(const PJRT_LoadedExecutable_Execute_Args& a, size_t index)
+      : executable_(*a.executable),
+        program_(*executable_.compilation->program),
+        device_(*executable_.devices[index]),
+        loaded_(*executable_.programs[index]),
+        arguments_(a.argument_lists[index], a.num_args),
+        kept_(a.options->non_donatable_input_indices, a.options->num_non_donatable_input_indices),
+        blocks_(program_.slot_bytes.size()) {
+    CheckArguments();
+  }
+
+  Device& card() const { return *device_.card; }
+
+  void Reserve(Submission& submission) {
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      BlockPtr& block = blocks_[kFirstParameterSlot + i] = arguments_[i]->Contents();
+      if (block->space != Space::kDevice) {
+        block = submission.Clone(block, arguments_[i]->bytes, Space::kDevice);
+      }
+    }
+    loaded_.Allocate(submission, blocks_);
+    for (size_t i : executable_.donated) {
+      BlockPtr& block = blocks_[kFirstParameterSlot + i];
+      if (!IsKept(i) && block.use_count() <= 2) continue;  // The buffer and this run.
+      if (!IsKept(i) && std::ranges::count(arguments_, arguments_[i]) > 1) {
+        throw Error(
+            Code::kInvalidArgument,
+            "Attempt to donate a buffer that is also passed as another argument (argument " +
+                std::to_string(i) + ")");
+      }
+      // Someone else still reads it: the program overwrites a copy.
+      block = submission.Clone(block, arguments_[i]->bytes, Space::kDevice);
+    }
+  }
+
+  // Peers must not be sent what is known to be worthless.
+  void RefuseFailedArguments() const {
+    for (const PJRT_Buffer* argument : arguments_) {
+      if (argument->ready->IsReady() && argument->ready->Await()) throw *argument->ready->Await();
+    }
+  }
+
+  void Run(Submission& submission, const Host& host, std::span<const Seat> seats = {}) {
+    for (const PJRT_Buffer* argument : arguments_) submission.DependOn(argument->ready);
+    for (size_t i : executable_.donated) {
+      if (!IsKept(i)) arguments_[i]->Delete();
+    }
+    loaded_.Replay(submission, blocks_, host, seats);
+    for (size_t i = 0; i < program_.results.size(); ++i) {
+      const size_t slot = program_.results[i].slot;
+      if (const Space space = executable_.compilation->result_spaces[i]; space != Space::kDevice) {
+        blocks_[slot] = submission.Clone(blocks_[slot], program_.slot_bytes[slot], space);
+      }
+    }
+    done = submission.Commit();
+  }
+
+  void HandOver(PJRT_Buffer** results) {
+    for (const Port& result : program_.results) {
+      PJRT_Memory* memory = device_.memory(blocks_[result.slot]->space);
+      *results++ = new PJRT_Buffer(memory, static_cast<PJRT_Buffer_Type>(result.element_type),
+                                   result.dims, std::move(blocks_[result.slot]), done);
+    }
+  }
+
+  FuturePtr done;
+
+ private:
+  bool IsKept(int64_t i) const { return std::ranges::find(kept_, i) != kept_.end(); }
+
+  void CheckArguments() const {
+    if (arguments_.size() != program_.parameters.size()) {
+      throw Error(Code::kInvalidArgument,
+                  "Execution supplied " + std::to_string(arguments_.size()) +
+                      " buffers but compiled program expected " +
+                      std::to_string(program_.parameters.size()) + " buffers");
+    }
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (&arguments_[i]->card() != device_.card) {
+        throw Error(Code::kInvalidArgument, "argument " + std::to_string(i) + " is on another NPU");
+      }
+      if (arguments_[i]->bytes != program_.slot_bytes[kFirstParameterSlot + i]) {
+        throw Error(Code::kInvalidArgument,
+                    "argument " + std::to_string(i) + " has another size than the program expects");
+      }
+    }
+  }
+
+  const PJRT_LoadedExecutable& executable_;
+  const Program& program_;
+  const PJRT_Device& device_;
+  LoadedProgram& loaded_;
+  const std::span<PJRT_Buffer* const> arguments_;
+  const std::span<const int64_t> kept_;
+  std::vector<BlockPtr> blocks_;
+};
+
+void RunAlone(Part& part, const Host& host) {
+  Submission submission(part.card());
+  part.Reserve(submission);
+  part.Run(submission, host);
+}
+
+void ReserveAll(std::span<Part> parts) {
+  for (Part& part : parts) {
+    Submission submission(part.card());
+    part.Reserve(submission);
+  }
+}
+
+// For a program without collectives.
+void RunApart(std::span<Part> parts, const Compilation& compilation) {
+  ReserveAll(parts);
+  const auto run = [&](size_t i, const Host& host) {
+    Submission submission(parts[i].card());
+    parts[i].Run(submission, host);
+  };
+  const Steps& steps = compilation.program->steps;
+  const bool brief = steps.size() <= kFewSteps && std::ranges::all_of(steps, &Step::OnlyQueues);
+  if (Crew crew(std::try_to_lock); crew && !brief)
+    return crew.Run(parts.size(), compilation, run, [] {});
+  for (size_t i = 0; i < parts.size(); ++i) run(i, compilation);
+}
+
+void RunTogether(std::span<Part> parts, const PJRT_LoadedExecutable& executable) {
+  const Compilation& compilation = *executable.compilation;
+  Crew crew;
+  const auto meeting = std::make_shared<Meeting>(*executable.cluster, compilation.device_ids,
+                                                 compilation.program->groupings);
+  const auto abandon = [meeting] { meeting->Abandon(); };
+  if (!meeting->Joined()) {
+    crew.Run(parts.size(), compilation, [&](size_t i, const Host&) { meeting->Join(i); }, abandon);
+  }
+  const Status refusal = Attempt([&] {
+    for (const Part& part : parts) part.RefuseFailedArguments();
+    ReserveAll(parts);
+  });
+  if (refusal && meeting->SpansProcesses()) abandon();  // The others have gone ahead.
+  if (refusal) throw Error(*refusal);
+  const auto run = [&](size_t i, const Host& host) {
+    Submission submission(parts[i].card());
+    parts[i].Run(submission, host, meeting->seats(i));
+  };
+  crew.Run(parts.size(), compilation, run, abandon);
+
+  // Each card's results depend on all the others', so a failure of one is a failure of all.
+  std::vector<FuturePtr> each;
+  for (const Part& part : parts) {
+    each.push_back(part.done);
+    part.done->OnReady([meeting](const Status& status) {
+      if (status) meeting->Abandon();
+    });
+  }
+  const FuturePtr all = Future::All(each);
+  for (Part& part : parts) part.done = all;
+}
+
+}  // namespace
+
+void Execute(PJRT_LoadedExecutable_Execute_Args& a) {
+  const PJRT_LoadedExecutable& executable = *a.executable;
+  const Compilation& compilation = *executable.compilation;
+  if (executable.deleted) throw Error(Code::kInvalidArgument, "the executable has been deleted");
+  if (a.num_devices != executable.devices.size()) {
+    throw Error(Code::kInvalidArgument, "the program runs on " +
+                                            std::to_string(executable.devices.size()) +
+                                            " NPUs here, and needs arguments for each");
+  }
+  std::vector<Part> parts;
+  parts.reserve(a.num_devices);
+  for (size_t i = 0; i < a.num_devices; ++i) parts.emplace_back(a, i);
+  if (!compilation.program->groupings.empty()) {
+    RunTogether(parts, executable);
+  } else if (parts.size() == 1) {
+    RunAlone(parts.front(), compilation);
+  } else {
+    RunApart(parts, compilation);
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i].HandOver(a.output_lists[i]);
+    if (a.device_complete_events) a.device_complete_events[i] = new PJRT_Event{parts[i].done};
+  }
+}
+
+}  // namespace npu

@@ -1,0 +1,115 @@
+#include "pjrt/runtime/crew.h"
+
+#include <thread>
+#include <utility>
+
+namespace npu {
+namespace {
+
+constexpr auto kInterruptPeriod = std::chrono::milliseconds(200);
+
+thread_local bool in_crew = false;
+
+class Worker {
+ public:
+  Worker() { std::thread(&Worker::Serve, this).detach(); }
+
+  void Start(std::function<void()> task) {
+    std::lock_guard lock(mutex_);
+    task_ = std::move(task);
+    given_.notify_one();
+  }
+
+ private:
+  void Serve() {
+    in_crew = true;
+    while (true) {
+      std::unique_lock lock(mutex_);
+      given_.wait(lock, [&] { return task_ != nullptr; });
+      const std::function<void()> task = std::exchange(task_, nullptr);
+      lock.unlock();
+      task();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable given_;
+  std::function<void()> task_;
+};
+
+std::mutex crew_mutex;
+auto& workers = *new std::deque<Worker>;
+
+// The jobs of one `Run`. To them it is the host, which interrupts them once one has failed.
+class Shift : public Host {
+ public:
+  Shift(size_t count, const Host& host) : host_(host), working_(count) {}
+
+  void Call(size_t function, const Arrays& inputs, Arrays& outputs) const override {
+    host_.Call(function, inputs, outputs);
+  }
+
+  void CheckInterrupt() const override {
+    if (std::lock_guard lock(mutex_); failure_) throw Error(Code::kAborted, "another NPU failed");
+  }
+
+  void Finish(const Status& status) {
+    std::lock_guard lock(mutex_);
+    KeepCause(failure_, status);
+    if (--working_ == 0 || status) changed_.notify_one();
+  }
+
+  Status Supervise(std::function<void()> on_failure) {
+    std::unique_lock lock(mutex_);
+    while (working_ > 0 || (failure_ && on_failure)) {
+      if (failure_ && on_failure) {
+        lock.unlock();
+        std::exchange(on_failure, nullptr)();
+        lock.lock();
+      } else if (changed_.wait_for(lock, kInterruptPeriod) == std::cv_status::timeout &&
+                 !failure_) {
+        lock.unlock();
+        const Status interrupted = Attempt([&] { host_.CheckInterrupt(); });
+        lock.lock();
+        KeepCause(failure_, interrupted);
+      }
+    }
+    return failure_;
+  }
+
+ private:
+  const Host& host_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  size_t working_;
+  Status failure_;
+};
+
+}  // namespace
+
+Crew::Crew() : held_(true) {
+  RefuseIfForked();
+  if (in_crew) {
+    throw Error(Code::kFailedPrecondition,
+                "a callback of a program on several NPUs cannot run a program with collectives");
+  }
+  crew_mutex.lock();
+}
+
+Crew::Crew(std::try_to_lock_t) : held_(!in_crew && crew_mutex.try_lock()) {}
+
+Crew::~Crew() {
+  if (held_) crew_mutex.unlock();
+}
+
+void Crew::Run(size_t count, const Host& host, const Job& job,
+               const std::function<void()>& on_failure) {
+  while (workers.size() < count) workers.emplace_back();
+  Shift shift(count, host);
+  for (size_t i = 0; i < count; ++i) {
+    workers[i].Start([&, i] { shift.Finish(Attempt([&] { job(i, shift); })); });
+  }
+  if (const Status failure = shift.Supervise(on_failure)) throw Error(*failure);
+}
+
+}  // namespace npu

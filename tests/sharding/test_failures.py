@@ -1,0 +1,143 @@
+"""When one card fails, the others must hear of it, and work afterwards."""
+
+import concurrent.futures
+
+import jax
+import numpy as np
+import pytest
+from jax import P, lax
+from meshes import mesh_of, spread
+from support import run_python
+
+from jax_npu._src.driver import configure_simulator
+
+X = np.arange(4, dtype=np.float32)
+
+
+def mapped(fn):
+    mesh = mesh_of("npu", (4,))
+    return jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=P("x"), out_specs=P("x"), check_vma=False))
+
+
+def total(x):
+    return lax.psum(x, "x")
+
+
+def until_large(x):
+    return lax.while_loop(lambda x: total(x)[0] < 100, lambda x: x + 1, x)
+
+
+def on_host(fn, x):
+    return jax.pure_callback(fn, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+
+def refuse_two(x):
+    if x[0] == 2:
+        raise ValueError("no twos")
+    return x
+
+
+@pytest.mark.parametrize("then", [total, until_large])
+def test_a_callback_fails_on_one_card(then):
+    program = mapped(lambda x: then(on_host(refuse_two, x)))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no twos"):
+        program(X).block_until_ready()
+    np.testing.assert_array_equal(program(X + 100), mapped(then)(X + 100))
+
+
+def test_a_failure_ends_the_loops_of_other_cards():
+    endless = lambda x: lax.while_loop(lambda x: x[0] >= 0, lambda x: x + 1, on_host(refuse_two, x))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no twos"):
+        mapped(endless)(X)
+
+
+@pytest.mark.parametrize("call", ["HcclAllReduce", "aclrtRecordEvent", "aclrtSynchronizeEvent"])
+def test_a_call_fails_on_one_card(call):
+    program, x = mapped(lambda x: total(total(x) + x)), spread(X, mesh_of("npu", (4,)), P("x"))
+    program(x).block_until_ready()
+    configure_simulator(fail_call=call, fail_in=3)
+    with pytest.raises(jax.errors.JaxRuntimeError, match=f"{call} failed.*injected"):
+        np.asarray(program(x).addressable_data(0))
+    configure_simulator(fail_call="")
+    np.testing.assert_array_equal(program(x), [30] * 4)
+
+
+def test_earlier_programs_survive_a_failure():
+    slow, failing = mapped(total), mapped(lambda x: total(x) + 1)
+    x = spread(X, mesh_of("npu", (4,)), P("x"))
+    jax.block_until_ready((slow(x), failing(x)))
+    configure_simulator(delay_us=20_000)
+    try:
+        earlier = slow(x)
+        configure_simulator(fail_call="HcclAllReduce", fail_in=1)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="injected"):
+            failing(x)
+        np.testing.assert_array_equal(earlier, [6] * 4)
+    finally:
+        configure_simulator(delay_us=0, fail_call="")
+
+
+def test_one_card_is_out_of_memory():
+    result = run_python(
+        """
+        import jax, jax.numpy as jnp, numpy as np
+        cards = jax.devices("npu")
+        rows = jax.NamedSharding(jax.sharding.Mesh(cards, "x"), jax.P("x"))
+        x = jax.device_put(np.ones(2, np.float32), rows)
+        grow = jax.jit(lambda x: x.sum() + jnp.zeros(1 << 20), donate_argnums=0, out_shardings=rows)
+        hog = jax.device_put(np.ones(7 << 18, np.float32), cards[1])
+        try:
+            grow(x)
+        except jax.errors.JaxRuntimeError as error:
+            print(str(error).split(":")[1])
+        del hog
+        print(np.asarray(grow(x))[-1])
+        """,
+        JAX_NPU_SIM_DEVICES="2",
+        JAX_NPU_SIM_MEMORY="8MiB",
+    )
+    assert result.stdout == " out of memory on NPU 1\n2.0\n", result.stderr
+
+
+def test_threads_launch_in_one_order():
+    programs = [mapped(total), mapped(lambda x: lax.pmax(x, "x")), mapped(until_large)]
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        results = threads.map(lambda i: np.asarray(programs[i % 3](X + 20))[0], range(60))
+        assert list(results) == [86, 23, 24] * 20
+
+
+def test_a_callback_cannot_start_collectives():
+    inner = mapped(total)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="cannot run a program with collectives"):
+        mapped(lambda x: on_host(lambda y: np.asarray(inner(X))[:1], x))(X)
+
+
+@pytest.mark.parametrize("count", ["0", "65", "two", "-1"])
+def test_a_bad_number_of_cards(count, monkeypatch):
+    from jax_npu._src.settings import settings
+
+    monkeypatch.setenv("JAX_NPU_SIM_DEVICES", count)
+    with pytest.raises(ValueError, match=f"JAX_NPU_SIM_DEVICES is '{count}'.*from 1 to 64"):
+        settings.__wrapped__()
+
+
+def test_ctrl_c_ends_a_loop_of_collectives():
+    result = run_python(
+        """
+        import os, signal, threading, jax, numpy as np
+        total = lambda x: jax.lax.psum(x, "i")
+        loop = lambda x: jax.lax.while_loop(lambda x: total(x) >= 0, lambda x: x + 1, x)
+        endless = jax.pmap(loop, "i", backend="npu")
+        endless(-np.ones(2))
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            try:
+                endless(np.ones(2))
+            finally:
+                threading.Event().wait(5)
+        except KeyboardInterrupt:
+            print(endless(-np.ones(2)))
+        """,
+        JAX_NPU_SIM_DEVICES="2",
+    )
+    assert result.stdout == "[-1. -1.]\n", result.stderr

@@ -1,0 +1,126 @@
+"""Jobs of two processes with two cards each, which talk over loopback."""
+
+import concurrent.futures
+import json
+import socket
+import textwrap
+
+import jax
+import numpy as np
+import pytest
+from support import run_python
+
+PROLOGUE = """
+import json, os, time
+import jax, numpy as np
+from jax import P, lax
+me = {process}
+jax.distributed.initialize(
+    "127.0.0.1:{port}", 2, me,
+    coordinator_bind_address="127.0.0.1:{port}", cluster_detection_method="deactivate",
+)
+mesh = jax.sharding.Mesh(jax.devices()[::-1], "x")
+rows = jax.NamedSharding(mesh, P("x"))
+whole = np.arange(16, dtype=np.float32).reshape(4, 4)
+x = jax.make_array_from_callback(whole.shape, rows, whole.__getitem__)
+mapped = lambda f: jax.jit(jax.shard_map(f, mesh=mesh, in_specs=P("x"), out_specs=P("x")))
+total = jax.jit(lambda x: x.sum())
+
+def outcome(action):
+    start = time.monotonic()
+    try:
+        result = str(action())
+    except Exception as error:
+        result = str(error)
+    print(json.dumps([result, time.monotonic() - start]), flush=True)
+"""
+
+
+def run_job(code, settings=({}, {})):
+    """What each process printed: a line of JSON at a time."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def run(process):
+        script = PROLOGUE.format(process=process, port=port) + textwrap.dedent(code)
+        result = run_python(
+            script, JAX_PLATFORMS="npu", JAX_NPU_SIM_DEVICES="2", **settings[process]
+        )
+        assert result.returncode == 0, result.stderr
+        return list(map(json.loads, result.stdout.splitlines()))
+
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:
+        return list(threads.map(run, range(2)))
+
+
+def test_devices_and_every_collective():
+    code = """
+        from jax.experimental.multihost_utils import process_allgather
+        local = jax.local_devices()
+        print(json.dumps([[d.id, d.process_index, d in local] for d in jax.devices()]))
+        results = mapped(lambda x: [
+            lax.psum(x, "x"),
+            lax.all_gather(x[:, :1], "x", axis=1, tiled=True),
+            lax.psum_scatter(x, "x", scatter_dimension=1, tiled=True),
+            lax.all_to_all(x, "x", 1, 1, tiled=True),
+            lax.ppermute(x, "x", [(i, (i + 1) % 4) for i in range(4)]),
+            lax.pbroadcast(x, "x", 3),
+        ])(x)
+        print(json.dumps([process_allgather(y, tiled=True).tolist() for y in results]))
+    """
+    x = np.arange(16).reshape(4, 4)
+    each = lambda row: np.tile(row, (4, 1))
+    expected = [each(x.sum(0)), each(x[:, 0]), x.sum(0)[:, None], x.T, np.roll(x, 1, 0), each(x[3])]
+    for process, (devices, results) in enumerate(run_job(code)):
+        assert devices == [[i, i // 2, i // 2 == process] for i in range(4)]
+        assert results == [y.tolist() for y in expected]
+
+
+def test_training_agrees_with_one_process():
+    pytest.importorskip("flax")
+    from examples import sharded_transformer, transformer
+
+    sizes = dict(vocabulary=32, length=8, width=32, heads=8, layers=1)
+    code = f"""
+        from examples.sharded_transformer import STRATEGIES, train, transformer
+        model = transformer.Transformer(**{sizes})
+        print(json.dumps(train(model, STRATEGIES["fully sharded"], jax.devices(), 8)[1]))
+    """
+    # Fused or not, a program calls its collectives in one order.
+    curves = run_job(code, [{"JAX_NPU_FUSION": "on"}, {"JAX_NPU_FUSION": "off"}])
+    strategy, cards = sharded_transformer.STRATEGIES["fully sharded"], jax.devices("npu")[:4]
+    _, expected = sharded_transformer.train(transformer.Transformer(**sizes), strategy, cards, 8)
+    np.testing.assert_allclose(curves, [[expected]] * 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", ["[::-1]", ""], ids=["with the root", "without the root"])
+def test_a_process_dies_in_a_collective(order):
+    code = f"""
+        rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(){order}, "x"), P("x"))
+        x = jax.make_array_from_callback(whole.shape, rows, whole.__getitem__)
+        outcome(lambda: total(x))
+        if me == 1:
+            from jax_npu._src.driver import configure_simulator
+            configure_simulator(delay_us=60_000_000)
+            total(x)
+            os._exit(0)
+        outcome(lambda: total(x))
+        outcome(lambda: total(x))
+        os._exit(0)
+    """
+    (before, _), (during, _), (after, _) = run_job(code)[0]
+    assert before == "120.0"
+    assert "has died" in during
+    assert "restart the job" in after
+
+
+def test_a_process_never_comes_to_a_collective():
+    code = """
+        outcome(lambda: total(x))
+        if me == 0:
+            outcome(lambda: total(x))
+    """
+    _, (message, seconds) = run_job(code, [{"HCCL_EXEC_TIMEOUT": "3"}] * 2)[0]
+    assert "HCCL_EXEC_TIMEOUT" in message
+    assert seconds >= 3

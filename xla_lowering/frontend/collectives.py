@@ -1,0 +1,118 @@
+"""The collectives, partition_id and replica_id, in a program that has been partitioned."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from xla_lowering.frontend.bodies import map_body, monoid_of
+from xla_lowering.frontend.module import Op
+from xla_lowering.frontend.registry import imports
+from xla_lowering.ir import collectives, ops, views
+from xla_lowering.ir.collectives import Reducer, Team
+from xla_lowering.ir.dtypes import U32
+from xla_lowering.ir.value import Value
+
+
+def _process_grid(op: Op) -> np.ndarray:
+    """The index of each device, by replica and partition."""
+    attributes = op.importer.attributes
+    names = "mhlo.num_replicas", "mhlo.num_partitions"
+    replicas, partitions = (attributes[name].value if name in attributes else 1 for name in names)
+    return np.arange(replicas * partitions).reshape(replicas, partitions)
+
+
+def _process_groups(op: Op, grid: np.ndarray) -> list[np.ndarray]:
+    permutes = op.name == "collective_permute"
+    listed = op.array("source_target_pairs" if permutes else "replica_groups")
+    channel = (
+        re.search(r"handle = (\d+)", str(op["channel_handle"])) if "channel_handle" in op else None
+    )
+
+    def groups_of(count: int) -> list[np.ndarray]:
+        return list(listed) if listed.size or permutes else [np.arange(count)]
+
+    replicas, partitions = grid.shape
+    if not channel or not int(channel[1]):  # cross_replica
+        return [grid[group, p] for group in groups_of(replicas) for p in range(partitions)]
+    if "use_global_device_ids" in op:  # flattened_ids
+        return groups_of(grid.size)
+    if op.name in ("all_reduce", "all_gather", "reduce_scatter"):  # cross_replica_and_partition
+        return [grid[group].T.ravel() for group in groups_of(replicas)]
+    return [grid[r, group] for group in groups_of(partitions) for r in range(replicas)]
+
+
+@contextlib.contextmanager
+def _team(op: Op) -> Iterator[Team]:
+    grid = _process_grid(op)
+    # Groups of unequal sizes, which only all_reduce may have, are padded with -1.
+    groups = [tuple(map(int, group[group >= 0])) for group in _process_groups(op, grid)]
+    team = Team(tuple(groups), grid.size, op.importer.effects)
+    yield team
+    op.importer.effects = team.token
+
+
+def _reducer(op: Op) -> Reducer:
+    body = op.body()
+    return Reducer(monoid_of(body), lambda a, b: map_body(body, a, b)[0])
+
+
+def _split(x: Value, axis: int, count: int) -> Value:
+    """Equal parts of `axis`, along a new first axis."""
+    parts = x.reshape(*ops.with_extent(x.shape, axis, count, x.shape[axis] // count))
+    return views.move_axis(parts, axis, 0)
+
+
+def _join(parts: Value, axis: int) -> Value:
+    count, shape = parts.shape[0], parts.shape[1:]
+    joined = ops.with_extent(shape, axis, count * shape[axis])
+    return views.move_axis(parts, 0, axis).reshape(*joined)
+
+
+@imports("all_reduce")
+def all_reduce(op: Op, *operands: Value) -> list[Value]:
+    with _team(op) as team:
+        reduce = functools.partial(team.all_reduce, reducer=_reducer(op))
+        return [reduce(x.astype(of.dtype)) for x, of in zip(operands, op.types)]
+
+
+@imports("reduce_scatter")
+def reduce_scatter(op: Op, x: Value) -> Value:
+    with _team(op) as team:
+        parts = _split(x.astype(op.type.dtype), op["scatter_dimension"].value, team.size)
+        return team.reduce_scatter(parts, _reducer(op))
+
+
+@imports("all_gather")
+def all_gather(op: Op, *operands: Value) -> list[Value]:
+    with _team(op) as team:
+        return [_join(team.all_gather(x), op["all_gather_dim"].value) for x in operands]
+
+
+@imports("all_to_all")
+def all_to_all(op: Op, *operands: Value) -> list[Value]:
+    split, concat = op["split_dimension"].value, op["concat_dimension"].value
+    with _team(op) as team:
+        return [_join(team.all_to_all(_split(x, split, team.size)), concat) for x in operands]
+
+
+@imports("collective_permute")
+def collective_permute(op: Op, x: Value) -> Value:
+    with _team(op) as team:
+        return team.permute(x)
+
+
+@imports("collective_broadcast")
+def collective_broadcast(op: Op, x: Value) -> Value:
+    with _team(op) as team:
+        return team.broadcast(x)
+
+
+@imports("replica_id", "partition_id")
+def process_id(op: Op) -> Value:
+    ids = np.indices(_process_grid(op).shape)[int(op.name == "partition_id")].ravel()
+    return ops.take(ops.constant(ids, U32), collectives.device_index(), 0)

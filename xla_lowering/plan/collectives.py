@@ -1,0 +1,20 @@
+"""A collective, in the terms of HCCL's call."""
+
+from __future__ import annotations
+
+from xla_lowering import program
+from xla_lowering.ir.collectives import REDUCIBLE, REDUCTIONS, Kind
+from xla_lowering.ir.dtypes import I8
+from xla_lowering.ir.value import Value
+from xla_lowering.program import Span
+
+
+def collective_step(node: Value, source: str, to: Span, origin: Span) -> program.Collective:
+    kind, groups, pairs, reduction = (
+        node.attrs[name] for name in ("kind", "groups", "pairs", "reduction")
+    )
+    dtype = node.operands[0].dtype if reduction else I8  # What is only moved goes as bytes.
+    shares = len(groups[0]) if kind in (Kind.ReduceScatter, Kind.AlltoAll) else 1
+    count = origin.nbytes // dtype.itemsize // shares
+    op = REDUCTIONS[reduction or "add"]
+    return program.Collective(source, kind, REDUCIBLE[dtype], op, count, to, origin, groups, pairs)

@@ -107,12 +107,8 @@ def test_no_operand_is_copied(unfused, name):
     x, kernel = random(x_shape), random(kernel_shape)
     assert len(jax_npu.explain(fn, x, kernel).kernels) == 1
     input_gradient = jax.linear_transpose(lambda x: fn(x, kernel), x)
-    assert (
-        jax_npu.explain(
-            input_gradient, np.zeros(jax.eval_shape(fn, x, kernel).shape, np.float32)
-        ).launches
-        == 1
-    )
+    cotangent = jax.eval_shape(fn, x, kernel)
+    assert len(jax_npu.explain(input_gradient, cotangent).kernels) == 1
 
 
 def test_high_precision_rounds_to_hf32(unfused):

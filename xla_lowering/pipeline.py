@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from xla_lowering import fusion
 from xla_lowering.emulate import split_complex, widen_narrow
 from xla_lowering.frontend import import_module
+from xla_lowering.frontend.module import Signature
 from xla_lowering.host import HostFunction
 from xla_lowering.ir.graph import Graph
 from xla_lowering.legalise import legalise
@@ -35,6 +36,7 @@ class Target:
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
+    signature: Signature
     program: Program
     host_functions: tuple[HostFunction, ...]
     report: Report
@@ -85,4 +87,4 @@ def compile_module(
     program, assembly = assemble(plan, signature)
     report = Report(tuple(assembly.rows), plan.arena_bytes, tuple(refusals))
     observe("plan", report)
-    return Compiled(program, tuple(assembly.host_functions), report)
+    return Compiled(signature, program, tuple(assembly.host_functions), report)

@@ -110,13 +110,14 @@ class Executable:
     encoded_program: bytes
     partitioned: bytes  # The module of one device, if there are several partitions.
     name: str
+    outline: str
     costs: dict[str, float]
     pinned_results: list[int]
     has_host_code: bool
     host_functions: Sequence[HostFunction] = ()
 
     # The fields that are stored as JSON.
-    _FACTS = ("name", "costs", "pinned_results", "has_host_code")
+    _FACTS = ("name", "outline", "costs", "pinned_results", "has_host_code")
 
     def __post_init__(self) -> None:
         placement = jax_internals.placement_of(self.options)
@@ -132,13 +133,16 @@ class Executable:
             return f"{self.host_functions[index].name} failed:\n{trace}"
 
     def optimized_module(self) -> bytes:
-        return self._hlo
+        if jax_internals.hlo.is_for_a_reader.get():
+            return self._as_hlo(self.partitioned or self.code)
+        return self._brief_hlo
 
     @functools.cached_property
-    def _hlo(self) -> bytes:
-        # JAX asks for it some eight times in every compile, and is slow to read any other form.
-        module = self.partitioned or self.code
-        return jax_internals.hlo_with_config(module, self.replicas, self.partitions)
+    def _brief_hlo(self) -> bytes:
+        return self._as_hlo(self.partitioned or self.outline)  # An outline has no shardings.
+
+    def _as_hlo(self, code: str | bytes) -> bytes:
+        return jax_internals.hlo.with_config(code, self.replicas, self.partitions)
 
     def serialize(self) -> bytes:
         if any(function.is_callback for function in self.host_functions):
@@ -163,7 +167,7 @@ class Compiler:
     def compile(self, code: bytes, options: bytes) -> Executable:
         module = _parse(code)
         local, compiled = _lower(module, options)
-        report = compiled.report
+        report, signature = compiled.report, compiled.signature
         _announce_host_steps(report)
         flops = sum(row.flops * row.trips for row in report._rows)
         return Executable(
@@ -172,6 +176,7 @@ class Compiler:
             compiled.program.encode(),
             b"" if local is module else jax_internals.bytecode(local),
             name=_name_of(module),
+            outline=jax_internals.hlo.outline(signature.parameters, signature.results),
             costs={"flops": float(flops), "bytes accessed": float(report.bytes_moved)},
             pinned_results=_pinned_results(module),
             has_host_code=bool(compiled.program.binaries) and driver.is_simulated(),

@@ -11,7 +11,7 @@ namespace npu {
 class Compilation : public Host {
  public:
   virtual std::string Serialize() const = 0;
-  // An MLIR module that tells JAX the program's layouts and shardings.
+  // An HLO module that tells JAX the program's layouts and shardings.
   virtual std::string OptimizedModule() const = 0;
 
   std::shared_ptr<const Program> program;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ class Layout(NamedTuple):
     offset: int = 0
 
     @staticmethod
+    @functools.lru_cache(4096)
     def dense(shape: Shape) -> Layout:
         strides, stride = [], 1
         for extent in reversed(shape):
@@ -29,6 +31,7 @@ class Layout(NamedTuple):
     def is_broadcast(self) -> bool:
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides))
 
+    @functools.lru_cache(4096)  # noqa: B019
     def collapsed(self) -> Layout:
         return collapse([self])[0]
 
@@ -84,6 +87,7 @@ def locate(shape: Shape, position: Sequence[Coordinate], inner: Layout) -> Layou
     return Layout(shape, strides, inner.offset + sum(c.first * s for c, s in pairs))
 
 
+@functools.lru_cache(4096)
 def compose(outer: Layout, inner: Layout) -> Layout | None:
     """One layout for a view of a view, if there is one."""
     inner = inner.collapsed()

@@ -1,9 +1,9 @@
-"""Every use of a private name of JAX. tests/jax_npu/test_jax_internals.py tests each."""
+"""Every use of a private name of JAX."""
 
+from jax_npu._src.jax_internals import hlo
 from jax_npu._src.jax_internals.caches import on_clear_caches
 from jax_npu._src.jax_internals.compilation import (
     bytecode,
-    hlo_with_config,
     mlir_context,
     placement_of,
     portable_artifact,
@@ -15,7 +15,7 @@ __all__ = [
     "PLATFORM",
     "bytecode",
     "default_options",
-    "hlo_with_config",
+    "hlo",
     "mlir_context",
     "on_clear_caches",
     "partition",

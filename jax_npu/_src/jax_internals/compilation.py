@@ -11,8 +11,6 @@ import numpy as np
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax, xla_client
 
-from jax_npu._src import protobuf
-
 
 def bytecode(module: Any) -> bytes:
     return mlir.module_to_bytecode(module)
@@ -42,15 +40,6 @@ def mlir_context(nbytes: int = 0) -> Any:
     if room > nbytes:
         spare.append((context, room - nbytes))
     return context
-
-
-def hlo_with_config(code: bytes, replicas: int, partitions: int) -> bytes:
-    """A portable module as an xla.HloModuleProtoWithConfig."""
-    computation = _jax.mlir.mlir_module_to_xla_computation(code, return_tuple=True)
-    module = computation.as_serialized_hlo_module_proto()
-    signature = protobuf.field(module, 4)  # host_program_shape
-    config = protobuf.message({1: signature, 4: replicas, 5: partitions})
-    return protobuf.message({1: module, 2: config})
 
 
 class Placement(NamedTuple):

@@ -13,6 +13,7 @@ from jax_npu._src.jax_internals.arithmetic import register_arithmetic
 from jax_npu._src.jax_internals.caches import allow_persistent_cache
 from jax_npu._src.jax_internals.callbacks import register_callbacks
 from jax_npu._src.jax_internals.collectives import register_collectives
+from jax_npu._src.jax_internals.hlo import notice_readers
 from jax_npu._src.jax_internals.linalg import register_linalg
 
 PLATFORM = "npu"
@@ -28,5 +29,6 @@ def register_plugin(library: str, priority: int, options: Callable[[], Mapping[s
     register_callbacks(PLATFORM)
     register_collectives(PLATFORM)
     allow_persistent_cache(PLATFORM)
+    notice_readers()
     # A source line in a report or an error is the user's, never one of this package.
     source_info_util.register_exclusion(f"{Path(__file__).parents[2]}{os.sep}")

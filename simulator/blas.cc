@@ -9,7 +9,7 @@
 namespace sim {
 namespace {
 
-enum { kRowMajor = 101, kPlain = 111, kTransposed = 112 };
+enum { kPlain = 111, kTransposed = 112 };
 
 using Sgemm = void(int order, int, int, int m, int n, int k, float alpha, const float* a, int,
                    const float* b, int, float beta, float* c, int);

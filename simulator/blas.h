@@ -5,6 +5,8 @@
 
 namespace sim {
 
+inline constexpr int kRowMajor = 101;  // For CBLAS and LAPACKE alike.
+
 // The address of a BLAS or LAPACK routine, such as "cblas_sgemm" or "LAPACKE_sgesdd".
 void* BlasSymbol(const char* name);
 

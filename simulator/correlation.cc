@@ -25,9 +25,10 @@ float* Floats(const View& view) { return reinterpret_cast<float*>(view.data); }
 bool IsChannelsLast(const View& view) { return view.strides[1] == 1 && view.dims[1] > 1; }
 
 // Memory for float32 in the shape of a tensor.
-class Buffer {
+class Repacked {
  public:
-  Buffer(const View& like, const Order& order) : scratch_(like.size() * sizeof(float)), view(like) {
+  Repacked(const View& like, const Order& order)
+      : scratch_(like.size() * sizeof(float)), view(like) {
     view.data = scratch_.as<char>();
     view.type = ACL_FLOAT;
     for (int64_t i = 4, stride = 1; i >= 0; stride *= view.dims[order[i--]]) {
@@ -49,7 +50,7 @@ bool Serves(const View& view, const Order& order, bool lanes) {
   return view.type == ACL_FLOAT && (!lanes || view.strides[order[4]] == 1);
 }
 
-View AsFloats(const View& view, const Order& order, bool lanes, std::optional<Buffer>& copy) {
+View AsFloats(const View& view, const Order& order, bool lanes, std::optional<Repacked>& copy) {
   if (Serves(view, order, lanes)) return view;
   CopyRounding(copy.emplace(view, order).view, view);
   return copy->view;
@@ -66,7 +67,7 @@ int64_t PaddedSize(const Correlation& job) {
 }
 
 // That part of the padded input: in place if it holds no padding.
-View Padded(const Correlation& job, const Order& order, bool lanes, std::optional<Buffer>& copy) {
+View Padded(const Correlation& job, const Order& order, bool lanes, std::optional<Repacked>& copy) {
   View whole = job.x, inside = job.x;
   for (int axis = 2; axis < 5; ++axis) {
     const int64_t low = job.slides[axis - 2].low, extent = job.x.dims[axis];
@@ -158,7 +159,7 @@ void CorrelatePiece(const Correlation& job, int64_t group_step, Lanes lanes, boo
   const bool dense = lanes == Lanes::kGroups || lanes == Lanes::kOneRow;
   const bool last = lanes == Lanes::kGroups || (lanes == Lanes::kChannels && IsChannelsLast(job.x));
   const Order& order = last ? kChannelsLast : kChannelsFirst;
-  std::optional<Buffer> input, output;
+  std::optional<Repacked> input, output;
   const View x = Padded(job, order, lanes != Lanes::kChannels, input);
   const View y = Serves(job.y, order, dense) ? job.y : output.emplace(job.y, order).view;
   Nest nest(job, x, job.kernel, group_step, y);
@@ -228,7 +229,7 @@ void CorrelatePhases(const Correlation& job, int axis, int64_t group_step) {
   }
 }
 
-View KernelAsFloats(const Correlation& job, std::optional<Buffer>& copy) {
+View KernelAsFloats(const Correlation& job, std::optional<Repacked>& copy) {
   const bool depthwise = IsDepthwise(job);
   const bool outputs_last = depthwise || job.kernel.strides[0] == 1;
   return AsFloats(job.kernel, outputs_last ? kOutputsLast : kChannelsFirst, depthwise, copy);
@@ -237,7 +238,7 @@ View KernelAsFloats(const Correlation& job, std::optional<Buffer>& copy) {
 void AddKernelGradient(const Correlation& job, const View& total, bool accumulate, bool parallel) {
   const bool depthwise = IsDepthwise(job);
   const Order& order = depthwise || IsChannelsLast(job.x) ? kChannelsLast : kChannelsFirst;
-  std::optional<Buffer> input, output;
+  std::optional<Repacked> input, output;
   const View x = Padded(job, order, depthwise, input);
   const View y = AsFloats(job.y, kChannelsLast, true, output);
   const Nest nest(job, x, total, total.dims[0] / job.groups * total.strides[0], y);
@@ -252,13 +253,13 @@ void AddKernelGradient(const Correlation& job, const View& total, bool accumulat
 
 void Correlate(const Correlation& given) {
   Correlation job = given;
-  std::optional<Buffer> copy;
+  std::optional<Repacked> copy;
   job.kernel = KernelAsFloats(job, copy);
   CorrelateGroups(job, job.kernel.dims[0] / job.groups * job.kernel.strides[0]);
 }
 
 void InputGradient(const Correlation& forward) {
-  std::optional<Buffer> copy;
+  std::optional<Repacked> copy;
   const View kernel = KernelAsFloats(forward, copy);
   const int64_t outputs = kernel.dims[0] / forward.groups;
   const View swapped = kernel.Slice(0, 0, outputs).Permute(Order{1, 0, 2, 3, 4});
@@ -274,7 +275,7 @@ void KernelGradient(const Correlation& job) {
   const int64_t even_share = (PaddedSize(job) + threads - 1) / threads;
   Split(job, std::min(std::max(kPieceElements, size / 4), even_share), pieces);
   const int64_t shares = std::min<int64_t>(threads, pieces.size());
-  std::vector<std::optional<Buffer>> totals(shares);
+  std::vector<std::optional<Repacked>> totals(shares);
   ParallelEach(shares, [&](int64_t share) {
     const View& total = totals[share].emplace(job.kernel, kOutputsLast).view;
     for (int64_t i = share; i < std::ssize(pieces); i += shares) {

@@ -7,12 +7,12 @@
 #include <map>
 #include <mutex>
 
+#include "simulator/heap.h"
 #include "simulator/map.h"
 
 namespace sim {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kMostKept = 512 << 20;
 
 std::mutex spare_mutex;

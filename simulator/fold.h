@@ -8,6 +8,9 @@
 
 namespace sim {
 
+// The cost of an element of a softmax or a norm, in elements of cheap work.
+inline constexpr int64_t kRowCost = 4;
+
 template <class T>
 using Limits = std::numeric_limits<T>;
 

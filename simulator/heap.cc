@@ -13,8 +13,6 @@
 namespace sim {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
-
 // CANN rounds a request up to 32 bytes and adds 32.
 size_t Footprint(size_t bytes) { return (bytes + 31) / 32 * 32 + 32; }
 

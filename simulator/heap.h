@@ -6,6 +6,8 @@
 
 namespace sim {
 
+inline constexpr size_t kHugePage = 2 << 20;
+
 // Host memory that stands for a card's, or for pinned memory. It knows which addresses are its own.
 class Heap {
  public:

@@ -10,17 +10,17 @@ namespace sim {
 namespace {
 
 // Does the part `block` of `blocks`, on the arrays at `pointers`.
-using Kernel = void (*)(void* const* pointers, int64_t block, int64_t blocks);
+using KernelCode = void (*)(void* const* pointers, int64_t block, int64_t blocks);
 
 struct Function {
-  Kernel code;
+  KernelCode code;
   const Card* card;  // A kernel runs only on the card that loaded it.
 };
 
 struct Binary {
   Binary(std::string_view image, const Card& card) : file(image) {
     for (const auto& [name, code] : file.functions) {
-      functions[name] = {reinterpret_cast<Kernel>(code), &card};
+      functions[name] = {reinterpret_cast<KernelCode>(code), &card};
     }
   }
 
@@ -57,7 +57,7 @@ aclError aclrtLaunchKernelWithHostArgs(aclrtFuncHandle function, uint32_t blocks
     Require(function && arguments && bytes > 0 && bytes % sizeof(void*) == 0 && blocks > 0 &&
                 blocks <= UINT16_MAX && placeholders == 0,
             "bad launch parameters", ACL_ERROR_RT_PARAM_INVALID);
-    const Kernel code = static_cast<Function*>(function)->code;
+    const KernelCode code = static_cast<Function*>(function)->code;
     Require(static_cast<Function*>(function)->card == &stream.card,
             "the kernel was loaded on another card", ACL_ERROR_RT_PARAM_INVALID);
     auto* const first = static_cast<void**>(arguments);

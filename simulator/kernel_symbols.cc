@@ -65,6 +65,8 @@ const void* KernelSymbol(const std::string& name) {
       {"__truncdfhf2", Address(Convert<_Float16, double>)},
 #endif
   };
+#undef UNARY
+#undef BINARY
   const auto found = symbols.find(name);
   if (found == symbols.end()) {
     throw Failure(ACL_ERROR_RT_PARAM_INVALID, "bad kernel binary: it calls " + name);

@@ -6,8 +6,6 @@
 namespace npu {
 namespace {
 
-constexpr auto kInterruptPeriod = std::chrono::milliseconds(200);
-
 thread_local bool in_crew = false;
 
 class Worker {

@@ -8,7 +8,6 @@ namespace npu {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr auto kInterruptPeriod = std::chrono::milliseconds(200);
 
 Error AtSource(Error error, const Step& step) {
   if (step.source.empty()) return error;

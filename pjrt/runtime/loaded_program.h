@@ -1,10 +1,14 @@
 // A program made ready on one device, and its replay.
 #pragma once
 
+#include <chrono>
+
 #include "pjrt/runtime/cluster.h"
 #include "pjrt/runtime/operator_call.h"
 
 namespace npu {
+
+inline constexpr auto kInterruptPeriod = std::chrono::milliseconds(200);
 
 // What a running program may ask of the interpreter that compiled it. No lock is held meanwhile.
 class Host {

@@ -11,7 +11,7 @@ namespace {
 
 using Ranks = std::span<const Request* const>;
 
-constexpr int64_t kTile = 2048;
+constexpr int64_t kReducedAtOnce = 2048;
 
 aclDataType TypeOf(HcclDataType type) {
   constexpr aclDataType kTypes[] = {ACL_INT8,    ACL_INT16, ACL_INT32,
@@ -60,10 +60,10 @@ void ReduceTile(Ranks ranks, int64_t first, int64_t count, char* total) {
 // Gives each of `takers` the reduction of the inputs from their element `first`.
 void Reduce(Ranks ranks, int64_t first, Ranks takers) {
   const size_t size = SizeOf(ranks[0]->terms.type);
-  ParallelFor(ranks[0]->terms.count, 4 * kTile, [&](int64_t begin, int64_t end) {
-    alignas(64) char total[kTile * sizeof(int64_t)];
-    for (int64_t at = begin; at < end; at += kTile) {
-      const int64_t count = std::min(kTile, end - at);
+  ParallelFor(ranks[0]->terms.count, 4 * kReducedAtOnce, [&](int64_t begin, int64_t end) {
+    alignas(64) char total[kReducedAtOnce * sizeof(int64_t)];
+    for (int64_t at = begin; at < end; at += kReducedAtOnce) {
+      const int64_t count = std::min(kReducedAtOnce, end - at);
       ReduceTile(ranks, first + at, count, total);
       for (const Request* taker : takers) {
         std::memcpy(taker->outputs[0].data + at * size, total, count * size);

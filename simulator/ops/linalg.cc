@@ -15,7 +15,6 @@ namespace sim {
 namespace {
 
 constexpr Types kLapackTypes = Types{ACL_FLOAT, ACL_DOUBLE} | kComplex;
-constexpr int kRowMajor = 101;
 enum QrMode { kReduced = 0, kComplete = 1 };
 
 using Trsm = void(const char* side, const char* triangle, const char* transpose, const char* unit,

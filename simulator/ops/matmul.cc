@@ -136,8 +136,8 @@ void RequireProduct(int rank, In self, In other, In out) {
   RequireShape(out, shape);
 }
 
-aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8_t cube_math_type,
-                    uint64_t* size, aclOpExecutor** executor) {
+aclnnStatus MatrixProduct(const char* call, int rank, In self, In other, Out out,
+                          int8_t cube_math_type, uint64_t* size, aclOpExecutor** executor) {
   return Prepare(call, {self, other, out}, size, executor, [&] {
     RequireProduct(rank, self, other, out);
     return [hf32 = UsesHf32(self->type, cube_math_type)](Views t) { Multiply(t, hf32); };
@@ -148,7 +148,7 @@ aclnnStatus Product(const char* call, int rank, In self, In other, Out out, int8
 
 aclnnStatus aclnnMmGetWorkspaceSize(In self, In other, Out out, int8_t cube_math_type,
                                     uint64_t* size, aclOpExecutor** executor) {
-  return Product(__func__, 2, self, other, out, cube_math_type, size, executor);
+  return MatrixProduct(__func__, 2, self, other, out, cube_math_type, size, executor);
 }
 
 aclnnStatus aclnnAddmmGetWorkspaceSize(In self, In left, In right, Scalar beta, Scalar alpha,
@@ -169,7 +169,7 @@ aclnnStatus aclnnAddmmGetWorkspaceSize(In self, In left, In right, Scalar beta, 
 
 aclnnStatus aclnnBatchMatMulGetWorkspaceSize(In self, In other, Out out, int8_t cube_math_type,
                                              uint64_t* size, aclOpExecutor** executor) {
-  return Product(__func__, 3, self, other, out, cube_math_type, size, executor);
+  return MatrixProduct(__func__, 3, self, other, out, cube_math_type, size, executor);
 }
 
 }  // namespace sim

@@ -12,8 +12,6 @@
 namespace sim {
 namespace {
 
-constexpr int64_t kCost = 4;  // Of an element, in elements of cheap work.
-
 // A weight or a bias in float32. One that is absent is `fill` throughout.
 class Parameter {
  public:
@@ -49,7 +47,7 @@ void Normalise(const Normalisation& t, int64_t n, float epsilon, bool centred) {
   const Parameter weight(t.weight, n, 1), bias(t.bias, n, -0.f);
   const Scratch statistics(2 * rows * sizeof(float));
   float *const means = statistics.as<float>(), *const rstds = means + rows;
-  ParallelFor(rows, kGrain / kCost / n, [&](int64_t begin, int64_t end) {
+  ParallelFor(rows, kGrain / kRowCost / n, [&](int64_t begin, int64_t end) {
     Vectorised([=, xs = input.as<float>(), ys = output.as<float>(), w = weight.data(),
                 b = bias.data()] {
       for (int64_t row = begin; row < end; ++row) {
@@ -78,7 +76,7 @@ void PullBack(const Gradients& t, int64_t n) {
   const Parameter weight(t.weight, n, 1), mean_of(t.mean, rows, 0), rstd_of(t.rstd, rows, 0);
   const DenseOutput output(t.dx);
   // Each band of rows has column sums of its own, so that no result depends on the threads.
-  const int64_t band = std::max<int64_t>(std::sqrt(rows), kGrain / kCost / n + 1);
+  const int64_t band = std::max<int64_t>(std::sqrt(rows), kGrain / kRowCost / n + 1);
   const int64_t bands = (rows + band - 1) / band;
   const Scratch partial(bands * 2 * n * sizeof(float));
   float* const sums = partial.as<float>();

@@ -89,7 +89,7 @@ void SumRun(const T* x, T* y, int64_t count, T base, bool reverse) {
 }
 
 template <class T>
-T Total(const T* x, int64_t count) {
+T TotalOf(const T* x, int64_t count) {
   T lanes[32] = {}, total = 0;
   Vectorised([=, &lanes] {
     T sums[32] = {};
@@ -108,7 +108,7 @@ void SumLongLine(const T* x, T* y, int64_t length, bool reverse) {
   const int64_t pieces = (length + kGrain - 1) / kGrain, step = reverse ? -kGrain : kGrain;
   std::vector<T> bases(pieces);
   ParallelEach(pieces - 1, [&](int64_t i) {
-    bases[i + 1] = Total(x + i * step - (reverse ? kGrain - 1 : 0), kGrain);
+    bases[i + 1] = TotalOf(x + i * step - (reverse ? kGrain - 1 : 0), kGrain);
   });
   for (int64_t i = 1; i < pieces; ++i) bases[i] += bases[i - 1];
   ParallelEach(pieces, [&](int64_t i) {
@@ -133,7 +133,7 @@ void SumColumns(const T* x, T* y, int64_t length, int64_t step, int64_t width) {
 
 // For the 32-bit types, which are what the AI Core sums.
 template <class T>
-void Sum(const Lines& lines, const T* x, T* y) {
+void RunningSum(const Lines& lines, const T* x, T* y) {
   const bool reverse = lines.step < 0;
   if (lines.inner == 1 && lines.outer < ThreadCount() && lines.length > 4 * kGrain) {
     for (int64_t line = 0; line < lines.outer; ++line) {
@@ -211,7 +211,7 @@ aclnnStatus aclnnCumsumV2GetWorkspaceSize(In self, int64_t dim, bool exclusive, 
       const Lines lines(t[0], axis, reverse);
       WithWrapping(t[0].type, [&]<class T>(T) {
         if constexpr (sizeof(T) == 4) {
-          Sum(lines, x.as<T>(), y.as<T>());
+          RunningSum(lines, x.as<T>(), y.as<T>());
         } else {
           Accumulate(lines, x.as<T>(), y.as<T>(), std::plus<T>());
         }

@@ -13,7 +13,6 @@ namespace sim {
 namespace {
 
 // A row is worth this many elements of cheap work for each of its own.
-constexpr int64_t kCost = 4;
 
 View WithLast(const View& view, int axis) {
   std::array<int, kMaxRank> order;
@@ -28,7 +27,7 @@ void EachRow(Row row, int axis, const View& out, const Inputs&... inputs) {
   const int64_t length = out.rank ? out.dims[axis] : 1;
   const DenseOutput result(WithLast(out, axis));
   [&](const auto&... dense) {
-    ParallelFor(out.size() / length, kGrain / kCost / length, [&](int64_t begin, int64_t end) {
+    ParallelFor(out.size() / length, kGrain / kRowCost / length, [&](int64_t begin, int64_t end) {
       Vectorised([=, to = result.as<float>(), ... from = dense.template as<float>()] {
         for (int64_t i = begin; i < end; ++i) row(length, to + i * length, from + i * length...);
       });

@@ -75,7 +75,7 @@ def random_shape(rng, large=0.12):
 def random_input(rng, shape, dtype):
     """An array, and the bound of its floats."""
     numbers, dtype = np.random.default_rng(rng.getrandbits(32)), jnp.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.asarray(numbers.random(shape) < rng.choice([0.02, 0.5, 0.98])), 1
     values, bound = numbers.integers(-4, 5, shape), 4
     if jnp.issubdtype(dtype, jnp.integer):

@@ -152,7 +152,7 @@ def test_a_small_copy_cannot_be_repeated(card, size, status):
 
 def test_a_kernel_belongs_to_a_card(card):
     acl, binary, kernel = card.acl, ctypes.c_void_p(), ctypes.c_void_p()
-    image = compile_object("define void @nothing() nounwind { ret void }")
+    image = compile_object("define void @nothing() nounwind { ret void }", optimises=False)
     pointer = ctypes.byref(ctypes.c_void_p(card.malloc(64)))
     for device, status in ((0, 0), (1, 107000)):
         acl.aclrtSetDevice(device)

@@ -20,15 +20,45 @@ CASES = {
     "nhwc_strided": ((2, 8, 10, 3), (3, 3, 3, 32), (2, 2), "SAME", NHWC),
     "pointwise_strided": ((2, 8, 7, 16), (1, 1, 16, 48), (2, 3), "VALID", NHWC),
     "in_pieces": ((3, 150, 130, 8), (3, 3, 8, 2), (1, 2), "SAME", NHWC),
-    "mixed_layout": ((5, 2, 6, 3), (2, 4, 3, 3), (1, 2), "SAME", {"dimension_numbers": ("HNWC", "WOIH", "CWNH")}),
+    "mixed_layout": (
+        (5, 2, 6, 3),
+        (2, 4, 3, 3),
+        (1, 2),
+        "SAME",
+        {"dimension_numbers": ("HNWC", "WOIH", "CWNH")},
+    ),
     "negative_padding": ((2, 3, 9, 10), (4, 3, 2, 3), (1, 2), [(-1, 2), (4, -3)], {}),
     "wide_padding": ((1, 2, 3), (2, 2, 2), (1,), [(300, 290)], {}),
     "dilated": ((2, 3, 11, 12), (4, 3, 3, 2), (2, 1), "SAME", {"rhs_dilation": (2, 3)}),
-    "transposed": ((2, 5, 4, 3), (3, 4, 3, 9), (1, 1), [(2, 1), (0, 6)], NHWC | {"lhs_dilation": (2, 3)}),
-    "all_at_once": ((2, 4, 5, 6), (6, 2, 3, 2), (2, 1), [(1, -1), (3, 2)], {"lhs_dilation": (3, 2), "rhs_dilation": (2, 2), "feature_group_count": 2}),
+    "transposed": (
+        (2, 5, 4, 3),
+        (3, 4, 3, 9),
+        (1, 1),
+        [(2, 1), (0, 6)],
+        NHWC | {"lhs_dilation": (2, 3)},
+    ),
+    "all_at_once": (
+        (2, 4, 5, 6),
+        (6, 2, 3, 2),
+        (2, 1),
+        [(1, -1), (3, 2)],
+        {"lhs_dilation": (3, 2), "rhs_dilation": (2, 2), "feature_group_count": 2},
+    ),
     "groups": ((2, 6, 7, 8), (9, 2, 3, 3), (2, 1), "SAME", {"feature_group_count": 3}),
-    "transposed_groups": ((2, 6, 4, 3), (9, 2, 3, 3), (1, 1), [(1, 2), (2, 2)], {"feature_group_count": 3, "lhs_dilation": (2, 2)}),
-    "depthwise_nhwc": ((2, 7, 8, 43), (3, 3, 1, 43), (2, 1), "SAME", NHWC | {"feature_group_count": 43}),
+    "transposed_groups": (
+        (2, 6, 4, 3),
+        (9, 2, 3, 3),
+        (1, 1),
+        [(1, 2), (2, 2)],
+        {"feature_group_count": 3, "lhs_dilation": (2, 2)},
+    ),
+    "depthwise_nhwc": (
+        (2, 7, 8, 43),
+        (3, 3, 1, 43),
+        (2, 1),
+        "SAME",
+        NHWC | {"feature_group_count": 43},
+    ),
     "depthwise_nchw": ((2, 9, 7, 30), (9, 1, 3, 3), (1, 1), "SAME", {"feature_group_count": 9}),
     "batch_groups": ((6, 2, 7, 8), (9, 2, 3, 3), (1, 2), "SAME", {"batch_group_count": 3}),
     "3d": ((2, 3, 5, 6, 7), (4, 3, 2, 3, 3), (1, 2, 2), "SAME", {}),
@@ -36,7 +66,7 @@ CASES = {
     "4d": ((2, 2, 4, 3, 4, 5), (3, 2, 2, 2, 3, 2), (1, 1, 2, 1), "SAME", {}),
     "long_kernel": ((1, 1, 700), (1, 1, 300), (1,), [(299, 299)], {}),
     "empty": ((2, 3, 2), (4, 3, 5), (1,), "VALID", {}),
-}  # fmt: skip
+}
 
 
 def convolution(name, **more):

@@ -175,7 +175,7 @@ def _by_matrix(z: Value) -> Value:
 
 def _by_convolution(z: Value) -> Value:
     """`_transform`, from jk = (j² + k² - (k - j)²) / 2."""
-    outer, length, inner = z.shape
+    length = z.shape[1]
     least = 2 * length - 1
     padded = min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9, 15, 25))
     if padded <= _LARGEST_TABLE:

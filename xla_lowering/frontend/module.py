@@ -180,7 +180,8 @@ def import_module(module: Any) -> tuple[Graph, Signature]:
     """The graph has one more result than the signature: the token of its last effect."""
     with building() as scope:
         importer = Importer(module, scope)
-        main = importer.functions["main"]
+        if (main := importer.functions.get("main")) is None:
+            raise ValueError("the NPU cannot read this StableHLO: it has no function `main`")
         types = tuple(_type_of(x, "an argument") for x in main.regions[0].blocks[0].arguments)
         graph = Graph.trace(lambda *xs: [*importer.call("main", xs, None), importer.effects], types)
     results = tuple(result.type for result in graph.results[:-1])

@@ -98,7 +98,7 @@ def _fresh_state(token: np.ndarray) -> list[np.ndarray]:
 
 @imports("rng")
 def rng(op: Op, a: Value, b: Value, _shape: Value) -> Value:
-    """The numbers must differ from run to run and a program keeps no state, so the host seeds it."""
+    """The numbers must differ between runs and a program keeps no state, so the host seeds it."""
     dtype, shape = op.type
     if op.enum("rng_distribution") != "UNIFORM" or dtype.kind not in "fiu":
         raise op.unsupported(f"of {op.enum('rng_distribution')} {dtype}")

@@ -75,9 +75,9 @@ class Convolution:
             return lifted(x[:, :, None], kernel[:, :, None])[:, :, 0]
         on_cube = x.dtype in dtypes.FLOATS and len(self.window) <= 3
         on_cube &= self.groups * self.batch_groups <= _MOST_GROUPS
-        if on_cube and self.groups == 1 and (self.sums_over_batch or self.batch_groups > 1):
-            if (result := self._as_kernel_gradient(x, kernel)) is not None:
-                return result
+        is_gradient = self.groups == 1 and (self.sums_over_batch or self.batch_groups > 1)
+        if on_cube and is_gradient and (result := self._as_kernel_gradient(x, kernel)) is not None:
+            return result
         if self.batch_groups > 1:
             grouped = Convolution(self.window, self.batch_groups, 1, self.precision)
             return grouped(_regroup(x, self.batch_groups), kernel)

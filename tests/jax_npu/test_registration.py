@@ -1,0 +1,74 @@
+"""What a program sees that has not imported jax_npu, and the settings."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.errors import JaxRuntimeError
+from support import npu, run_python
+
+from jax_npu._src.settings import settings
+
+SHOW = """
+    import sys, jax
+    print(jax.default_backend(), jax.devices("npu")[0].device_kind, "llvmlite" in sys.modules)
+"""
+
+
+@pytest.fixture
+def set_variable(monkeypatch):
+    def set_variable(name, value):
+        monkeypatch.setenv(name, value)
+        settings.cache_clear()
+
+    npu()
+    yield set_variable
+    settings.cache_clear()
+
+
+@pytest.mark.parametrize(("env", "default"), [({}, "cpu"), ({"JAX_PLATFORMS": "npu,cpu"}, "npu")])
+def test_the_simulator_is_the_default_only_when_asked(env, default):
+    run = run_python(SHOW, **env)
+    assert run.stdout.startswith(f"{default} Ascend910B")
+    assert run.stdout.endswith(" (simulated) False\n") and not run.stderr
+
+
+def test_cann_that_fails_to_load_is_an_error(tmp_path):
+    run = run_python(SHOW, JAX_NPU_DRIVER="cann", ASCEND_HOME_PATH=str(tmp_path))
+    assert run.returncode == 1 and str(tmp_path) in run.stderr
+
+
+def test_a_wrong_setting_reaches_the_user():
+    run = run_python(SHOW, JAX_NPU_FUSION="yes")
+    assert "JAX_NPU_FUSION is 'yes'; it must be one of auto, on, off" in run.stderr
+
+
+@pytest.mark.parametrize("name", ["DRIVER", "FUSION", "HOST_FALLBACK", "SIM_MEMORY", "SIM_DEVICES"])
+@pytest.mark.parametrize("value", ["-1", "8 bytes", "1e99"])
+def test_a_wrong_setting_is_named(set_variable, name, value):
+    set_variable(f"JAX_NPU_{name}", value)
+    with pytest.raises(ValueError, match=f"JAX_NPU_{name} is '{value}'"):
+        settings()
+
+
+def test_dump(set_variable, tmp_path, on_npu):
+    set_variable("JAX_NPU_DUMP", str(tmp_path))
+    jax.jit(lambda x: jnp.exp(x))(1.0)
+    (folder,) = tmp_path.glob("*lambda*")
+    stages = {path.stem.partition("-")[2]: path.read_text() for path in folder.iterdir()}
+    assert {"stablehlo", "import", "legalise", "plan"} <= stages.keys()
+    assert "stablehlo.exponential" in stages["stablehlo"]
+
+
+def test_an_unsupported_op_is_named_with_its_line(on_npu):
+    foreign = lambda x: jax.ffi.ffi_call("my_kernel", jax.ShapeDtypeStruct((), x.dtype))(x)
+    with pytest.raises(JaxRuntimeError, match=r"(?s)UNIMPL.*my_kernel.*test_registration.py:\d+"):
+        jax.jit(foreign)(1.0)
+    assert jnp.add(1, 2) == 3
+
+
+def test_info():
+    command = [sys.executable, "-m", "jax_npu", "info"]
+    assert "simulator (no hardware is used)" in subprocess.check_output(command, text=True)

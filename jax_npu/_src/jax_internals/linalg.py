@@ -11,7 +11,7 @@ import operator
 from typing import Any
 
 import jax
-from jax._src import core
+from jax._src import config, core
 from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
@@ -45,7 +45,7 @@ def _batch_sharding(primitive: Any, ctx: Any) -> dict[str, Any]:
     if not batch or not all(map(core.is_constant_shape, shapes)):
         return {}
     attributes = {"mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch)})}
-    if jax.config.jax_use_shardy_partitioner:
+    if config.use_shardy_partitioner.value:
         avals = ctx.avals_in, ctx.avals_out
         rule = linalg._build_sdy_sharding_rule(ctx.module_context, batch, *avals)
         attributes["sdy.sharding_rule"] = rule

@@ -64,7 +64,7 @@ def _add_tripwire(main: Any) -> None:
     with ir.InsertionPoint(_terminator(main)):
         zero = {"value": ir.Attribute.parse(f"dense<0.0> : {types[0]}")}
         matrix = ir.Operation.create("stablehlo.constant", types[:1], attributes=zero).result
-        target = {"call_target_name": ir.StringAttr.get("Eigh")}
+        target: Any = {"call_target_name": ir.StringAttr.get("Eigh")}
         wire = ir.Operation.create("stablehlo.custom_call", types, [matrix], target).results[0]
     _return(main, [*_terminator(main).operands, wire])
     _set_attributes(main, "res_attrs", [*results, {}])

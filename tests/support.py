@@ -59,4 +59,4 @@ def run_python(code, **env):
     """Runs a script in a new process, with no JAX_* settings but those given."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
     command = [sys.executable, "-c", textwrap.dedent(code)]
-    return subprocess.run(command, env=inherited | env, capture_output=True, text=True, timeout=240)
+    return subprocess.run(command, env=inherited | env, capture_output=True, text=True, timeout=180)

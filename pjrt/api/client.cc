@@ -113,6 +113,8 @@ void BindClient(PJRT_Api& api) {
        [](auto& a) { Expose(std::string_view("npu"), a.platform_name, a.platform_name_size); });
   Bind(api.PJRT_Client_PlatformVersion,
        [](auto& a) { Expose(a.client->version, a.platform_version, a.platform_version_size); });
+  // JAX tells of the health of other processes. HCCL has time-outs of its own for that.
+  Bind(api.PJRT_Client_UpdateGlobalProcessInfo, [](auto&) {});
   Bind(api.PJRT_Client_ProcessIndex, [](auto& a) { a.process_index = a.client->cluster->process; });
   Bind(api.PJRT_Client_Devices,
        [](auto& a) { Expose(a.client->devices, a.devices, a.num_devices); });

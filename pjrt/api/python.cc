@@ -181,6 +181,7 @@ PYBIND11_MODULE(_plugin, module) {
   module.def("missing_from", [](const std::vector<std::string>& libraries) {
     return cann::Libraries(libraries).Missing();
   });
+  module.def("refuse_if_forked", RefuseIfForked);
   module.def("release_memory", ReleaseMemory, py::call_guard<py::gil_scoped_release>());
   module.def("shutdown", Shutdown, py::call_guard<py::gil_scoped_release>());
 }

@@ -92,11 +92,14 @@ template <class T>
 T TotalOf(const T* x, int64_t count) {
   T lanes[32] = {}, total = 0;
   Vectorised([=, &lanes] {
-    T sums[32] = {};
-    for (int64_t i = 0; i < count; i += 32) {
-      for (int j = 0; j < 32; ++j) sums[j] += x[i + j];
+    // In two levels, or a lane's sum would grow large enough to swallow its terms' last digits.
+    for (int64_t first = 0; first < count; first += 32 * 32) {
+      T sums[32] = {};
+      for (int64_t i = first; i < first + 32 * 32; i += 32) {
+        for (int j = 0; j < 32; ++j) sums[j] += x[i + j];
+      }
+      for (int j = 0; j < 32; ++j) lanes[j] += sums[j];
     }
-    std::copy_n(sums, 32, lanes);
   });
   for (T lane : lanes) total += lane;
   return total;

@@ -30,4 +30,4 @@ def hivmc(vendor, monkeypatch, tmp_path):
 def card_kernels(hivmc, monkeypatch):
     """Programs are planned as for a card, and the simulator runs the reference's kernels."""
     lower = compiler._lower
-    monkeypatch.setattr(compiler, "_lower", lambda module, _=True: lower(module, for_card=True))
+    monkeypatch.setattr(compiler, "_lower", lambda *args: lower(*args[:2], for_card=True))

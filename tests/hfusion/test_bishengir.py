@@ -60,7 +60,7 @@ def test_the_group_runs_unfused_and_explain_says_why(fused, monkeypatch, tmp_pat
     (line,) = [line for line in str(report).splitlines() if line.startswith("not fused: ")]
     assert reason in line and __file__ in line
     assert all(kernel.startswith("aclnn") for kernel in report.kernels)
-    monkeypatch.setattr(compiler, "_lower", lambda module: lower(module, for_card=True))
+    monkeypatch.setattr(compiler, "_lower", lambda *args: lower(*args[:2], for_card=True))
     check(swish, X)
 
 

@@ -94,12 +94,13 @@ def test_ordered_io_callbacks_across_programs():
 
 
 def test_a_callback_runs_its_own_program():
-    @jax.jit
-    def factorial(n):
+    def step(n):
         recurse = lambda n: np.int32(factorial(jax.device_put(int(n) - 1, npu())) if n else 1)
         return jnp.maximum(n, 1) * jax.pure_callback(recurse, n, n)
 
-    assert factorial(jax.device_put(4, npu())) == 24
+    four = jax.device_put(4, npu())
+    factorial = jax.jit(step).lower(four).compile()  # `jit` itself refuses to recurse.
+    assert factorial(four) == 24
 
 
 def refuse(x):

@@ -25,7 +25,7 @@ RUNNING = [
     *("aclrtGetCurrentContext", "aclrtSetCurrentContext", "aclrtRecordEvent"),
     *("aclrtQueryEventStatus", "aclrtSynchronizeEvent", "aclrtMalloc", "aclrtFree"),
     *("aclrtMallocHost", "aclrtFreeHost", "aclrtMemcpy", "aclrtMemcpyAsync", "aclCreateTensor"),
-    *("aclnnMatmulGetWorkspaceSize", "aclnnMatmul"),
+    *("aclnnMmGetWorkspaceSize", "aclnnMm"),
 ]
 RUNNING_WITH_FUSION = {
     "on": ["aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtLaunchKernelWithHostArgs"],

@@ -12,6 +12,7 @@ from support import run_python
 from jax_npu._src.driver import configure_simulator
 
 X = np.arange(4, dtype=np.float32)
+FAILURES = jax.errors.JaxRuntimeError, ValueError  # The second is from JAX's cached dispatch.
 
 
 def mapped(fn):
@@ -56,7 +57,7 @@ def test_a_call_fails_on_one_card(call):
     program, x = mapped(lambda x: total(total(x) + x)), spread(X, mesh_of("npu", (4,)), P("x"))
     program(x).block_until_ready()
     configure_simulator(fail_call=call, fail_in=3)
-    with pytest.raises(jax.errors.JaxRuntimeError, match=f"{call} failed.*injected"):
+    with pytest.raises(FAILURES, match=f"{call} failed.*injected"):
         np.asarray(program(x).addressable_data(0))
     configure_simulator(fail_call="")
     np.testing.assert_array_equal(program(x), [30] * 4)
@@ -70,7 +71,7 @@ def test_earlier_programs_survive_a_failure():
     try:
         earlier = slow(x)
         configure_simulator(fail_call="HcclAllReduce", fail_in=1)
-        with pytest.raises(jax.errors.JaxRuntimeError, match="injected"):
+        with pytest.raises(FAILURES, match="injected"):
             failing(x)
         np.testing.assert_array_equal(earlier, [6] * 4)
     finally:
@@ -125,6 +126,7 @@ def test_ctrl_c_ends_a_loop_of_collectives():
     result = run_python(
         """
         import os, signal, threading, jax, numpy as np
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         total = lambda x: jax.lax.psum(x, "i")
         loop = lambda x: jax.lax.while_loop(lambda x: total(x) >= 0, lambda x: x + 1, x)
         endless = jax.pmap(loop, "i", backend="npu")

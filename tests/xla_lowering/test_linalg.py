@@ -203,7 +203,7 @@ def test_gradients():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_only_eig_and_schur_leave_the_device_and_no_program_grows(name):
+def test_only_eig_and_schur_leave_the_device_and_no_program_grows(unfused, name):
     small, large = (
         jax_npu.explain(CASES[name][0], jax.ShapeDtypeStruct((n, n), F32)) for n in (128, 1280)
     )

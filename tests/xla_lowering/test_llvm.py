@@ -78,3 +78,13 @@ def test_conversions(source, x64):
             x = np.concatenate([x * x.dtype.type(200), np.array(SPECIALS).astype(x.dtype)])
     targets = ["bool", "float16", "bfloat16", "float32", "float64", *INTEGERS]
     check(lambda x: [x.astype(dtype) for dtype in targets], x, tol=0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_every_length_of_a_last_vector(dtype, x64):
+    def fn(pairs):
+        return [jnp.where((u[:, 0] != 0).all(), x, 7) + x[::-1] for u, x in pairs]
+
+    pairs = [(np.ones((n, 4), dtype), np.arange(n).astype(dtype)) for n in range(17, 32)]
+    check(fn, pairs, tol=0)
+    check(lambda pairs: [jnp.where((u[:, 0] != 0).all(), x, 7) for u, x in pairs], pairs, tol=0)

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from jax import lax
 from jax._src.lax import windowed_reductions
-from support import check, random
+from support import assert_same, check, npu, random, run_on
 
 import jax_npu
 
 # The operand's shape, then the arguments of reduce_window from the window's on.
 WINDOWS = {
-    "scalar": ((), (), (), "VALID"),
     "nhwc": ((2, 8, 6, 9), (1, 2, 2, 1), (1, 2, 2, 1), "VALID"),
     "nchw": ((2, 3, 9, 22), (1, 1, 3, 3), (1, 1, 2, 2), [(0, 0), (0, 0), (1, 1), (1, 1)]),
     "uneven": ((2, 8, 7, 3), (1, 3, 2, 1), (1, 2, 1, 1), "SAME"),
@@ -49,6 +48,11 @@ def with_ties(shape):
 def test_pooling_and_its_gradient(fusion, name):
     shape, *how = WINDOWS[name]
     check(lambda x: [with_gradient(pool)(x) for pool in pools(how)], with_ties(shape), tol=0)
+
+
+def test_a_scalar(fusion):
+    for pool in pools(((), (), "VALID")):  # XLA:CPU aborts on this.
+        assert run_on(npu(), with_gradient(pool), np.float32(3)) == (3, (1,))
 
 
 @pytest.mark.parametrize("name", DILATED)
@@ -111,7 +115,15 @@ def test_select_and_scatter_with_any_bodies(fusion, name):
             x, lambda a, b: abs(a) <= abs(b), size, strides, padding, source, np.int32(0), lax.max
         )
 
-    check(fn, random(shape, np.int32) >> 28, random(pooled, np.int32))
+    # XLA:CPU lets a window select its padding, so the reference is a plain loop.
+    x, source = random(shape, np.int32) >> 28, random(pooled, np.int32)
+    expected, lows = np.zeros_like(x), np.array(padding)[:, 0]
+    for at in np.ndindex(pooled):
+        first = np.multiply(at, strides) - lows
+        window = tuple(map(slice, np.maximum(first, 0), first + size))
+        chosen = np.unravel_index(abs(x[window]).argmin(), x[window].shape)
+        expected[window][chosen] = max(expected[window][chosen], source[at])
+    assert_same(run_on(npu(), fn, x, source), expected)
 
 
 @pytest.mark.parametrize("name", ["nhwc", "nchw", "uneven"])

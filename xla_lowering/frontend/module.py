@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jaxlib.mlir import ir
 
 from xla_lowering.errors import Unsupported
 from xla_lowering.frontend.attributes import Source, parse_dense, parse_type
@@ -60,15 +61,20 @@ class Importer:
             if (rule := imports.get(op.name)) is None:
                 raise op.unsupported()
             results = rule(op, *[values[operand] for operand in each.operands])
-            values.update(zip(each.results, [results] if isinstance(results, Value) else results))
+            results = [results] if isinstance(results, Value) else results
+            values.update(zip(each.results, [results] if op.makes_tuple else results))
         scope.source = resume
         return [values[operand] for operand in terminator.operands]
 
 
-def _type_of(value: Any, source: object) -> Type:
-    if (parsed := parse_type(str(value.type))) is None:
-        raise Unsupported(f"the type {value.type}", source)
+def _parsed(mlir_type: Any, source: object) -> Type:
+    if (parsed := parse_type(str(mlir_type))) is None:
+        raise Unsupported(f"the type {mlir_type}", source)
     return parsed
+
+
+def _type_of(value: Any, source: object) -> Type:
+    return _parsed(value.type, source)
 
 
 class Op:
@@ -83,8 +89,18 @@ class Op:
         return Unsupported(f"{self._op.name} {detail}".strip(), self.source)
 
     @property
+    def makes_tuple(self) -> bool:
+        """XLA's partitioner leaves a custom call's results so. The rule returns the members."""
+        return self.name == "custom_call" and any(
+            isinstance(result.type, ir.TupleType) for result in self._op.results
+        )
+
+    @property
     def types(self) -> list[Type]:
-        return [_type_of(result, self.source) for result in self._op.results]
+        types = [result.type for result in self._op.results]
+        if self.makes_tuple:
+            types = [types[0].get_type(i) for i in range(types[0].num_types)]
+        return [_parsed(each, self.source) for each in types]
 
     @property
     def type(self) -> Type:
@@ -159,6 +175,11 @@ def custom_call(op: Op, *operands: Value) -> Value | Sequence[Value]:
     if target not in custom_calls:
         raise op.unsupported(f"to {target!r}")
     return custom_calls[target](op, *operands)
+
+
+@imports("get_tuple_element")
+def get_tuple_element(op: Op, members: Sequence[Value]) -> Value:
+    return members[op["index"].value]
 
 
 def _donations(main: Any, parameters: Sequence[Type], results: Sequence[Type]) -> dict[int, int]:

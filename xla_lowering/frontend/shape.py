@@ -70,3 +70,9 @@ def pad(op: Op, x: Value, fill: Value) -> Value:
 @custom_calls("Sharding", "LayoutConstraint", "annotate_device_placement")
 def advice(op: Op, *operands: Value) -> tuple[Value, ...]:
     return operands
+
+
+@custom_calls("dce_sink")
+def sink(op: Op, *operands: Value) -> list[Value]:
+    """It asks that its operands be computed, and nothing can tell whether they were."""
+    return []

@@ -94,13 +94,19 @@ def gradient_of_sum(out: Value, x: Value, *, kind: str, window: Window) -> Value
     forward = tuple(
         Slide(s.size, s.base_dilation, s.size - 1 - s.low, s.size - 1 - s.high) for s in window
     )
-    if not (pooling := Pooling.of(out.shape, forward)):
+    shape, edges = out.shape, [(0, 0, 0)] * out.rank
+    if not (pooling := Pooling.of(shape, forward)):  # The operator cannot pad so: crop afterwards.
+        shape = tuple(n + slide.low + slide.high for n, slide in zip(shape, forward))
+        edges = [(-slide.low, -slide.high, 0) for slide in forward]
+        pooling = Pooling.of(shape, tuple(slide.unpadded() for slide in forward))
+    if not pooling or min(shape) <= 0:
         return None
     # The operator wants the forward input, but only for its shape.
-    like = pooling.input(ops.full(out.shape, 0, x.dtype))
+    like = pooling.input(ops.full(shape, 0, x.dtype))
     how = (*pooling.arguments, pooling.ceil_mode, True, 1)
-    result = pooling.output(*out.type)
-    return call("aclnnAvgPool3dBackward", pooling.input(x), like, *how, result).reshape(*out.shape)
+    result = pooling.output(out.dtype, shape)
+    gradient = call("aclnnAvgPool3dBackward", pooling.input(x), like, *how, result)
+    return ops.pad(gradient.reshape(*shape), 0, edges)
 
 
 @legalises("pool")

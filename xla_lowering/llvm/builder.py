@@ -96,7 +96,7 @@ class Reg:
         return self.cast("trunc" if dtype.bits < self.dtype.bits else wider, dtype)
 
     def shuffle(self, lanes: Sequence[int]) -> Reg:
-        """The vector of these lanes of this one."""
+        """The vector of these lanes of this one. The lane after its last is zero."""
         if self.lanes == 1:
             return self.splat(len(lanes))
         if len(lanes) == 1:
@@ -105,7 +105,8 @@ class Reg:
             return self
         else:
             mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-            text = f"shufflevector {self}, {type_name(self.dtype, self.lanes)} poison, {mask}"
+            zeros = f"{type_name(self.dtype, self.lanes)} zeroinitializer"
+            text = f"shufflevector {self}, {zeros}, {mask}"
         return self.builder.emit(text, self.dtype, self, lanes=len(lanes))
 
     def splat(self, lanes: int) -> Reg:

@@ -57,7 +57,9 @@ class Array:
         if abs(step) <= _MOST_STEP:
             lowest = min(step * (used - 1), 0)
             run = self._run(lanes, index + lowest, abs(step) * (used - 1) + 1)
-            return run.shuffle([step * min(lane, used - 1) - lowest for lane in range(lanes.width)])
+            # The spare lanes are zero: LLVM 22 miscompiles copies of the last one, for AVX-512.
+            spare = [run.lanes] * (lanes.width - used)
+            return run.shuffle([step * lane - lowest for lane in range(used)] + spare)
         vector = b.constant(0, self._stored).splat(lanes.width)
         for lane in range(used):
             x = self._run(lanes, index + step * lane, 1)

@@ -78,6 +78,7 @@ class Region:
 
     def _hand_over(self) -> Iterator[Step]:
         results, staging = self.plan.graph.results, self.plan.staging
+        assert all(x.layout.is_dense or not x.size for x in results), "a result is a view"
         for i, buffer in staging.items():
             yield from self._copy(self.span(buffer), self.span_of(results[i]), results[i].source)
         for i, (result, to) in enumerate(zip(results, self.plan.destinations)):

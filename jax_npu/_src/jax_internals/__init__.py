@@ -8,11 +8,13 @@ from jax_npu._src.jax_internals.compilation import (
     placement_of,
     portable_artifact,
 )
+from jax_npu._src.jax_internals.forking import before_compiles_in_a_child
 from jax_npu._src.jax_internals.partitioner import default_options, partition
 from jax_npu._src.jax_internals.plugin import PLATFORM, register_plugin
 
 __all__ = [
     "PLATFORM",
+    "before_compiles_in_a_child",
     "bytecode",
     "default_options",
     "hlo",

@@ -60,7 +60,6 @@ def _custom_call(primitive: Any) -> Any:
             _target(primitive),
             backend_config=config,
             api_version=1,
-            skip_ffi_layout_processing=True,
             extra_attributes=_batch_sharding(primitive, ctx),
         )
         return lowering(ctx, *operands)

@@ -25,6 +25,17 @@ class Compilation : public Host {
   std::vector<Space> result_spaces;
 };
 
+// If Python starts to exit during this scope, the thread stays at its end. It is then a daemon's,
+// and jaxlib would abort the process when it asked for the GIL again.
+class NoReturnAfterExit {
+ public:
+  NoReturnAfterExit();
+  ~NoReturnAfterExit();
+
+ private:
+  const bool began_before_;
+};
+
 class Compiler {
  public:
   // Throws if none has been installed.

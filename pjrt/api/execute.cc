@@ -176,6 +176,7 @@ void RunTogether(std::span<Part> parts, const PJRT_LoadedExecutable& executable)
 }  // namespace
 
 void Execute(PJRT_LoadedExecutable_Execute_Args& a) {
+  const NoReturnAfterExit guard;
   const PJRT_LoadedExecutable& executable = *a.executable;
   const Compilation& compilation = *executable.compilation;
   if (executable.deleted) throw Error(Code::kInvalidArgument, "the executable has been deleted");

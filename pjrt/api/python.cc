@@ -2,8 +2,10 @@
 // This is the only file that touches Python.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "pjrt/api/client.h"
 #include "pjrt/api/compiler.h"
@@ -159,7 +161,11 @@ const Compiler* installed = nullptr;
 void Shutdown() {
   exiting = true;
   if (Attempt(RefuseIfForked)) return;
-  for (int inside; (inside = threads_in_python) > 0;) threads_in_python.wait(inside);
+  for (int inside; (inside = threads_in_python) > 0;) {
+    threads_in_python.wait(inside);
+    // Whoever waits for that compile polls with the GIL, and must be out of jaxlib by the end.
+    std::this_thread::sleep_for(kInterruptPeriod);
+  }
   for (Device* card : OpenCards()) card->Drain();
 }
 
@@ -168,6 +174,12 @@ void ReleaseMemory() {
 }
 
 }  // namespace
+
+NoReturnAfterExit::NoReturnAfterExit() : began_before_(!exiting) {}
+
+NoReturnAfterExit::~NoReturnAfterExit() {
+  while (began_before_ && exiting) pause();
+}
 
 const Compiler& Compiler::Get() {
   if (installed == nullptr) {

@@ -101,10 +101,12 @@ def _run_suite(name, path, options):
 
 
 def _summary(counts):
+    """A test that JAX skips here and not on the CPU counts as a failure."""
+    whole = counts["passed"] + counts["failed"]
     return (
-        f"{runner.share(counts['passed'], counts['passed'] + counts['failed'])} pass, "
+        f"{runner.share(counts['passed'] - counts['unskipped'], whole)} pass, "
         f"out of {counts['tests']:,} in all. {counts['crashed']} crash or hang. "
-        f"{counts['unskipped']} of the passes ran only once their skips were lifted."
+        f"{counts['unskipped']} more are skipped by the platform's name, and pass if they are not."
     )
 
 

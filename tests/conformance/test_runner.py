@@ -46,10 +46,10 @@ def test_counts_survives_and_resumes(tmp_path):
         return done.stdout
 
     first = run("--timeout", "3")
-    assert "2 of 4 (50.00%) pass, out of 5 in all. 2 crash or hang." in first
-    assert "1 of the passes ran only once their skips were lifted" in first
+    assert "1 of 4 (25.00%) pass, out of 5 in all. 2 crash or hang." in first
+    assert "1 more are skipped by the platform's name" in first
     assert "CRASHED Test.test_crashes" in first and "HUNG Test.test_hangs" in first
 
     (tmp_path / "tests/small_test.py.mended").touch()
-    assert "4 of 4 (100.00%) pass" in run("--rerun", "failures", status=0)
+    assert "3 of 4 (75.00%) pass" in run("--rerun", "failures", status=0)
     assert (tmp_path / "tests/small_test.py.runs").read_text() == "npu"

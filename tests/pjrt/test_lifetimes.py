@@ -95,11 +95,15 @@ def test_ctrl_c_then_fork_then_exit_with_work_pending():
         """
         import atexit, os, signal, threading, time, warnings
         import jax, jax.numpy as jnp, numpy as np
+        from jax_npu._src import compiler
         from jax_npu._src.driver import configure_simulator
 
-        atexit.register(lambda: print("at exit", jax.jit(lambda x: x - 5)(x)))
+        compiling, done = threading.Event(), threading.Event()
+        atexit.register(done.set)
+        atexit.register(lambda: print("at exit", subtract(x)))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         x = jnp.int32(1)
+        subtract = jax.jit(lambda x: x - 5).lower(x).compile()
         spin = lambda x: jax.lax.while_loop(lambda x: x != 0, lambda x: x | 2, x)
         spin = jax.jit(spin).lower(x).compile()
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -119,14 +123,18 @@ def test_ctrl_c_then_fork_then_exit_with_work_pending():
             raise SystemExit(atexit._clear())
         print("parent", os.wait()[1], unread)
 
-        def forever(action):
-            while True:
-                action()
+        def parse_until_exit(code):
+            compiler._parse = parse
+            compiling.set()
+            done.wait()
+            time.sleep(0.5)
+            return parse(code)
 
+        parse, compiler._parse = compiler._parse, parse_until_exit
         configure_simulator(delay_us=2000)
-        for action in (lambda: spin(x), lambda: jax.jit(lambda x: x * 3)(x)):
-            threading.Thread(target=forever, args=[action], daemon=True).start()
-        time.sleep(0.1)
+        for action in (lambda: spin(x), jax.jit(lambda x: x * 3).lower(x).compile):
+            threading.Thread(target=action, daemon=True).start()
+        compiling.wait()
         pending = [x + 1 for _ in range(20)]
         """,
         JAX_PLATFORMS="npu",

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "pjrt/api/client.h"
 #include "pjrt/api/compiler.h"
@@ -161,11 +160,7 @@ const Compiler* installed = nullptr;
 void Shutdown() {
   exiting = true;
   if (Attempt(RefuseIfForked)) return;
-  for (int inside; (inside = threads_in_python) > 0;) {
-    threads_in_python.wait(inside);
-    // Whoever waits for that compile polls with the GIL, and must be out of jaxlib by the end.
-    std::this_thread::sleep_for(kInterruptPeriod);
-  }
+  for (int inside; (inside = threads_in_python) > 0;) threads_in_python.wait(inside);
   for (Device* card : OpenCards()) card->Drain();
 }
 

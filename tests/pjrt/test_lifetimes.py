@@ -93,17 +93,13 @@ def test_a_short_soak():
 def test_ctrl_c_then_fork_then_exit_with_work_pending():
     run = run_python(
         """
-        import atexit, os, signal, threading, time, warnings
+        import atexit, os, signal, threading, warnings
         import jax, jax.numpy as jnp, numpy as np
-        from jax_npu._src import compiler
         from jax_npu._src.driver import configure_simulator
 
-        compiling, done = threading.Event(), threading.Event()
-        atexit.register(done.set)
-        atexit.register(lambda: print("at exit", subtract(x)))
+        atexit.register(lambda: print("at exit", jax.jit(lambda x: x - 5)(x)))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         x = jnp.int32(1)
-        subtract = jax.jit(lambda x: x - 5).lower(x).compile()
         spin = lambda x: jax.lax.while_loop(lambda x: x != 0, lambda x: x | 2, x)
         spin = jax.jit(spin).lower(x).compile()
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -120,24 +116,20 @@ def test_ctrl_c_then_fork_then_exit_with_work_pending():
                     use()
                 except RuntimeError as error:
                     print("child", "cannot be used after fork()" in str(error), flush=True)
-            raise SystemExit(atexit._clear())
+            os._exit(0)
         print("parent", os.wait()[1], unread)
 
-        def parse_until_exit(code):
-            compiler._parse = parse
-            compiling.set()
-            done.wait()
-            time.sleep(0.5)
-            return parse(code)
+        def endless(x):
+            jax.debug.callback(started.set)
+            return jax.lax.while_loop(lambda x: x != 0, lambda x: x | 2, x)
 
-        parse, compiler._parse = compiler._parse, parse_until_exit
+        started = threading.Event()
+        threading.Thread(target=jax.jit(endless), args=[x], daemon=True).start()
+        started.wait()
         configure_simulator(delay_us=2000)
-        for action in (lambda: spin(x), jax.jit(lambda x: x * 3).lower(x).compile):
-            threading.Thread(target=action, daemon=True).start()
-        compiling.wait()
         pending = [x + 1 for _ in range(20)]
         """,
-        JAX_PLATFORMS="npu",
+        JAX_PLATFORMS="npu,cpu",
     )
     expected = ["interrupted 2", *["child True"] * 4, "parent 0 2", "at exit -4"]
     assert (run.stdout.splitlines(), run.returncode) == (expected, 0), run.stderr

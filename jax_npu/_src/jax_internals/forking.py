@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from collections.abc import Callable
 from typing import Any
 
-from jax._src import compiler, xla_bridge
+from jax._src import compiler
 
 from jax_npu._src.jax_internals.plugin import PLATFORM
 
 
 def before_compiles_in_a_child(refuse: Callable[[], None]) -> None:
     def wrap() -> None:
-        # To destroy the client at exit would wait for those threads too.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(xla_bridge._backends.get(PLATFORM)))
         compile_anywhere = compiler.compile_or_get_cached
 
         def compile_elsewhere(backend: Any, *args: Any, **kwargs: Any) -> Any:

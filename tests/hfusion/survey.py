@@ -57,7 +57,7 @@ def groups_of(work):
         groups[group] = None
         raise Refusal("it is only being counted")
 
-    as_for_a_card = lambda module, _=True: lower(module, for_card=True)
+    as_for_a_card = lambda *args: lower(*args[:2], for_card=True)
     with mock.patch.object(compiler, "_lower", as_for_a_card):  # noqa: SIM117
         with mock.patch.object(hfusion, "source_of", refuse):
             work()

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import test_util
-from jax._src.internal_test_util import test_harnesses
 
 from jax_npu._src import compiler
+
+np.random.seed(0)  # Some harnesses draw their arguments on import, and answers are kept on disk.
+from jax._src.internal_test_util import test_harnesses  # noqa: E402
 
 HARNESSES = {each.fullname: each for each in test_harnesses.all_harnesses if each.filter("cpu")}
 

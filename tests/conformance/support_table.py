@@ -15,8 +15,8 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "support.md"
 INTRODUCTION = """\
 # Supported ops
 
-How each op runs with `JAX_NPU_FUSION=off`, on 8×8 operands. Other shapes and options can take
-another route: `jax_npu.explain` shows the one that a program takes.
+How each op runs with `JAX_NPU_FUSION=off`, on 8×8 operands and JAX 0.10.2. Other shapes and
+options can take another route: `jax_npu.explain` shows the one that a program takes.
 `python tests/conformance/support_table.py` writes this page from the compiler's output.
 
 | Mark | Meaning |

@@ -20,7 +20,7 @@ def test_each_collective_over_each_kind_of_group():
                 lax.all_gather(x, axes, axis=1, tiled=True),
                 lax.psum_scatter(x, axes, scatter_dimension=1, tiled=True),
                 lax.all_to_all(x, axes, 1, 0, tiled=True),
-                lax.ppermute(x, axes, [(0, 1), (1, 0)]),
+                lax.ppermute(x, tuple(sorted(axes)), [(0, 1), (1, 0)]),
                 lax.axis_index(axes),
             )
             for axes in ("x", "y", BOTH, BOTH[::-1])

@@ -70,4 +70,5 @@ def test_fma_rounds_once(dtype):
 @needs_fma
 def test_fma_of_special_values():
     values = np.float32([0, -0.0, 1, -3e38, 3e38, np.inf, -np.inf, np.nan])
-    check(lambda *xs: (lax.fma(*xs), 1 / lax.fma(*xs) > 0), *np.meshgrid(values, values, values))
+    with_sign = lambda y: (y, jnp.signbit(y) & (y == 0))
+    check(lambda *xs: with_sign(lax.fma(*xs)), *np.meshgrid(values, values, values))

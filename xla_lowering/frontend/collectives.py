@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Iterator
 
@@ -17,6 +18,8 @@ from xla_lowering.ir.collectives import Reducer, Team
 from xla_lowering.ir.dtypes import U32
 from xla_lowering.ir.value import Value
 
+_STRING = r'"(?:[^"\\]|\\.)*"'
+
 
 def _process_grid(op: Op) -> np.ndarray:
     """The index of each device, by replica and partition."""
@@ -26,9 +29,22 @@ def _process_grid(op: Op) -> np.ndarray:
     return np.arange(replicas * partitions).reshape(replicas, partitions)
 
 
+def _mesh_groups(op: Op, text: str) -> np.ndarray:
+    """The groups that run along some axes of a mesh, which is how JAX 0.12 states them."""
+    named = re.search(r"mesh = @(\w+)", text)
+    if not named or "sub_axis" in text or "device_ids" in (mesh := op.importer.meshes[named[1]]):
+        raise op.unsupported(f"over {text}")
+    sizes = {name: int(size) for name, size in re.findall(rf"({_STRING})=(\d+)", mesh)}
+    axes = [list(sizes).index(name) for name in re.findall(rf"name = ({_STRING})", text)]
+    ids = np.arange(math.prod(sizes.values())).reshape(*sizes.values())
+    members = math.prod(ids.shape[axis] for axis in axes)
+    return np.moveaxis(ids, axes, range(-len(axes), 0)).reshape(-1, members)
+
+
 def _process_groups(op: Op, grid: np.ndarray) -> list[np.ndarray]:
     permutes = op.name == "collective_permute"
-    listed = op.array("source_target_pairs" if permutes else "replica_groups")
+    name = "source_target_pairs" if permutes else "replica_groups"
+    listed = _mesh_groups(op, text) if "mesh_axes" in (text := str(op[name])) else op.array(name)
     channel = (
         re.search(r"handle = (\d+)", str(op["channel_handle"])) if "channel_handle" in op else None
     )

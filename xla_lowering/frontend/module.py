@@ -36,6 +36,11 @@ class Importer:
             for op in module.body.operations
             if op.operation.name == "func.func"
         }
+        self.meshes = {
+            op.attributes["sym_name"].value: str(op.attributes["mesh"])
+            for op in module.body.operations
+            if op.operation.name == "sdy.mesh"
+        }
         self.attributes, self.scope = module.operation.attributes, scope
         # A step with an effect takes this token and leaves a new one. That keeps all such steps
         # alive and in order, so the program's own tokens need carry nothing.

@@ -17,23 +17,26 @@ _ACCUMULATORS = {"multiply": "aclnnAddcmul", "divide": "aclnnAddcdiv"}
 
 @idioms("select", needs="aclnnNanToNum")
 def nan_to_num(out: Value, users: Users) -> Iterator[Match]:
-    x, replacements = out, []
+    x, steps = out, []
     for special in (-math.inf, math.inf, math.nan):
         if x.op != "select" or x.dtype not in FLOATS:
             return
         test, replacement, x = x.operands
         if special == special:
-            matches = other_than(test, "eq", special) is x
+            tested = other_than(test, "eq", special)
         else:
-            matches = test.op == "ne" and test.operands == (x, x)
-        if not matches or (number := ops.scalar_of(replacement)) is None:
+            tested = x if test.op == "ne" and test.operands == (x, x) else None
+        if (number := ops.scalar_of(replacement)) is None:
             return
-        replacements.append(float(number))
-    neginf, posinf, nan = replacements
-    # The selects apply in turn, so one replacement may be replaced by the next.
-    posinf = neginf if posinf == -math.inf else posinf
-    nan = {math.inf: posinf, -math.inf: neginf}.get(nan, nan)
-    numbers = [Real.of(number) for number in (nan, posinf, neginf)]
+        steps.append((special, float(number), tested, x))
+    replacements: list[float] = []
+    for special, number, tested, so_far in reversed(steps):
+        if tested is so_far:  # It then replaces the earlier replacements too.
+            replacements = [number if each == special else each for each in replacements]
+        elif tested is not x:
+            return
+        replacements.append(number)
+    numbers = list(map(Real.of, replacements))
     yield Match(out, [x], lambda x: call_elementwise("aclnnNanToNum", x.dtype, x, *numbers))
 
 

@@ -23,6 +23,7 @@ from jax_npu._src.jax_internals.compilation import bytecode
 _LAST_PASS = "spmd-partitioning"
 # JAX states these on the arguments and results, and XLA's module has no place for some.
 _KEPT = ("tf.aliasing_output", "jax.buffer_donor", "mhlo.memory_kind")
+_XLA_OPS = ("chlo.erf", "chlo.top_k", "chlo.mulhi")  # The compiler imports XLA's forms of these.
 
 
 def _main(module: Any) -> Any:
@@ -51,6 +52,17 @@ def _return(main: Any, values: list[Any]) -> None:
 def _terminator(main: Any) -> Any:
     operations = main.regions[0].blocks[0].operations
     return operations[len(operations) - 1]
+
+
+def _hide_functions(module: Any) -> None:
+    """XLA would make acos and its like into ops of its own. It inlines a name that it lacks."""
+
+    def hide(op: Any) -> Any:
+        if op.name == "stablehlo.composite" and op.attributes["name"].value not in _XLA_OPS:
+            op.attributes["name"] = ir.StringAttr.get("jax_npu.inlined")
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(hide)
 
 
 def _add_tripwire(main: Any) -> None:
@@ -136,9 +148,8 @@ def partition(module: Any, compile_options: bytes) -> Any:
         build.allow_spmd_sharding_propagation_to_output = [*allowed, False]
     with module.context, ir.Location.unknown():
         copy = ir.Module.parse(bytecode(module))
-        copy.operation.attributes["sym_name"] = ir.StringAttr.get(
-            "main"
-        )  # It is part of a file's name.
+        copy.operation.attributes["sym_name"] = ir.StringAttr.get("main")  # It names a file.
+        _hide_functions(copy)
         _add_tripwire(_main(copy))
         result = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(_partitioned_hlo(copy, options)))
         _remove_tripwire(result)

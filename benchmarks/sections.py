@@ -79,9 +79,13 @@ def _unfused(results: dict[str, Measurement]) -> Section:
     return section
 
 
+def _measure_program(name: str) -> Measurement:
+    return measure_cold(programs.PROGRAMS[name])
+
+
 def whole_programs(wanted: Filter) -> Iterator[Section]:
     chosen = _chosen(programs.PROGRAMS, wanted)
-    if results := {name: _in_new_process(measure_cold, build) for name, build in chosen}:
+    if results := {name: _in_new_process(_measure_program, name) for name, _ in chosen}:
         section = _run_times(f"Whole programs, against {XLA}", results, XLA)
         section.targets = speed_targets("Speed of whole programs", section.speedups.values(), 1.3)
         yield from (section, _compile_costs(results), _unfused(results))

@@ -3,7 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from faults import card_bytes_used, settle
-from support import npu
+from support import check, npu, random
+
+import jax_npu
 
 pytestmark = pytest.mark.usefixtures("on_npu")
 
@@ -49,3 +51,14 @@ def test_a_training_step_updates_its_state_in_place(fusion):
     after = jax.jit(step, donate_argnums=0)(state, x)
     assert addresses(after) == before
     np.testing.assert_array_equal(after, jax.jit(step)(first, x))
+
+
+def test_temporaries_use_a_result_that_is_not_yet_written(fusion):
+    def model(x, w, wide):
+        for _ in range(4):
+            x = jnp.tanh(x @ w) @ w.T + x
+        return x @ wide
+
+    args = random((32, 64)), random((64, 256)) / 16, random((64, 2000))
+    assert jax_npu.explain(model, *args).temp_bytes < 2 * args[0].nbytes
+    check(model, *args, tol=1e-4)

@@ -66,8 +66,8 @@ class Importer:
             if (rule := imports.get(op.name)) is None:
                 raise op.unsupported()
             results = rule(op, *[values[operand] for operand in each.operands])
-            results = [results] if isinstance(results, Value) else results
-            values.update(zip(each.results, [results] if op.makes_tuple else results))
+            members: Any = [results] if isinstance(results, Value) else results
+            values.update(zip(each.results, [members] if op.makes_tuple else members))
         scope.source = resume
         return [values[operand] for operand in terminator.operands]
 

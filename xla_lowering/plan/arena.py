@@ -13,6 +13,12 @@ def padded(nbytes: int) -> int:
 
 def pack(blocks: Sequence[tuple[int, int, int]]) -> tuple[list[int], int]:
     """The offset of each (size, first step, last step), and the size of the whole."""
+    backwards = [(size, -last, -first) for size, first, last in blocks]
+    return min(_in_turn(blocks), _in_turn(backwards), key=lambda packing: packing[1])
+
+
+def _in_turn(blocks: Sequence[tuple[int, int, int]]) -> tuple[list[int], int]:
+    """Each block takes the smallest hole that it fits when its life starts."""
     events = [(first, 0, -size, i) for i, (size, first, _) in enumerate(blocks) if size]
     events += [(last, 1, -size, i) for i, (size, _, last) in enumerate(blocks) if size]
     offsets, total = [0] * len(blocks), 0

@@ -58,7 +58,10 @@ class Region:
                 return self.results[i]
             case ("constant", node):
                 return self.assembly.constant(node.attrs["data"])
-        return Span(ARENA_SLOT, self.arena_offset + buffer.offset, buffer.nbytes)
+        slot, start, _ = (
+            self.span(buffer.host) if buffer.host else (ARENA_SLOT, self.arena_offset, 0)
+        )
+        return Span(slot, start + buffer.offset, buffer.nbytes)
 
     def span_of(self, value: Value) -> Span:
         """The bytes of a value that is dense."""

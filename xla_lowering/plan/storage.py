@@ -30,7 +30,8 @@ class Buffer:
     # Memory that the graph is given: ("parameter", i), ("result", i) or ("constant", node).
     home: tuple | None = None
     writable: bool = True
-    offset: int = 0  # In the graph's part of the arena, if it has no home.
+    offset: int = 0  # In its host, or else in the graph's part of the arena, if it has no home.
+    host: Buffer | None = None  # A result that is not written until this has died.
 
 
 def _may_overwrite(step: Value, output: int, owner: Owner) -> bool:
@@ -146,11 +147,30 @@ class Plan:
     def _pack(self) -> int:
         everything = [*self._buffers.values(), *self.staging.values(), *self.scratch.values()]
         temporary = [buffer for buffer in dict.fromkeys(everything) if not buffer.home]
-        blocks = [(arena.padded(b.nbytes), b.lives[0].first, b.lives[-1].last) for b in temporary]
-        offsets, total = arena.pack(blocks)
-        for buffer, offset in zip(temporary, offsets):
-            buffer.offset = offset
-        return total
+        total = _place(temporary)
+        results = [each for each in self.destinations if each.home and each.home[0] == "result"]
+        host = max(results, key=lambda each: each.nbytes, default=None)
+        if host is None or 4 * host.nbytes <= total:
+            return total
+        # A large result, such as a model's logits, is idle for most of a program.
+        written = host.lives[0].first if host.lives else len(self.steps)
+        scratch = set(self.scratch.values())  # A region's offsets are in the arena.
+        early = [
+            each for each in temporary if each.lives[-1].last < written and each not in scratch
+        ]
+        _place(early)
+        for each in early:
+            each.host = host if each.offset + arena.padded(each.nbytes) <= host.nbytes else None
+        return _place([each for each in temporary if not each.host])
+
+
+def _place(buffers: list[Buffer]) -> int:
+    """Sets their offsets, and returns the bytes that they need together."""
+    blocks = [(arena.padded(b.nbytes), b.lives[0].first, b.lives[-1].last) for b in buffers]
+    offsets, total = arena.pack(blocks)
+    for buffer, offset in zip(buffers, offsets):
+        buffer.offset = offset
+    return total
 
 
 def _plan_regions(step: Value) -> list[Plan]:

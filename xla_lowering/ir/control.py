@@ -13,7 +13,7 @@ from collections.abc import Callable, Container, Sequence
 
 from xla_lowering.ir import dtypes, ops, views
 from xla_lowering.ir.graph import CreatedBefore, Graph, ancestors, extract, parameter, substitute
-from xla_lowering.ir.value import Operand, Value, make_many
+from xla_lowering.ir.value import Operand, Value, current_scope, make_many
 
 Body = Callable[..., Sequence[Value]]
 
@@ -64,7 +64,10 @@ def while_loop(test: Callable[..., Value], body: Body, initial: Sequence[Value])
     # A carry that never changes is no carry, and what depends on none is computed once, outside.
     fixed = {c: x for c, x, y in zip(carries, initial, results[1:]) if y is c or not c.size}
     if fixed:
+        scope = current_scope.get()
+        end, scope.position = scope.position, 0  # Each node keeps its place in the user's order.
         results = substitute(ancestors(results, outside), dict(fixed), results)
+        scope.position = end
     start = {c: x for c, x in zip(carries, initial) if c not in fixed}
     following = {c: y for c, y in zip(carries, results[1:]) if c not in fixed}
     varying = set(start)

@@ -136,9 +136,9 @@ def main():
     parser.add_argument("--every-shape", action="store_true", help="not just one of each form")
     options = parser.parse_args()
     corpora = {
+        "parity tests": groups_of(parity_tests),  # First, since they configure JAX's backends.
         "float32 training step": groups_of(lambda: training_step("float32")),
         "bfloat16 training step": groups_of(lambda: training_step("bfloat16")),
-        "parity tests": groups_of(parity_tests),
     }
     acl, passed = Acl(), True
     for title, groups in corpora.items():

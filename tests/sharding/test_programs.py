@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from jax.experimental import serialize_executable
+from jax.experimental import io_callback, serialize_executable
 from jax.sharding import AxisType, NamedSharding, SingleDeviceSharding
 from meshes import mesh_of, spread
 from support import assert_same, random, run_on, run_python
@@ -96,6 +96,13 @@ def test_explicit_sharding():
         y = jnp.einsum("ij,kj->ik", x, jax.reshard(x, P(None, "y")), out_sharding=P("x"))
     assert y.sharding.spec == P("x", None)
     assert_same(y, X @ X.T, tol=1e-5)
+
+
+def test_a_callback_sees_the_whole_array_once():
+    seen, x = [], spread(X, mesh_of("npu"), P("x", "y"))
+    record = lambda x: (seen.append(x.shape), -x)[1]
+    assert_same(jax.jit(lambda x: io_callback(record, x, x, ordered=True))(x), -X)
+    assert seen == [X.shape]
 
 
 def test_pmap():

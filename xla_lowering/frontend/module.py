@@ -96,7 +96,7 @@ class Op:
     @property
     def makes_tuple(self) -> bool:
         """XLA's partitioner leaves a custom call's results so. The rule returns the members."""
-        return self.name == "custom_call" and any(
+        return self.name in ("custom_call", "tuple") and any(
             isinstance(result.type, ir.TupleType) for result in self._op.results
         )
 
@@ -180,6 +180,11 @@ def custom_call(op: Op, *operands: Value) -> Value | Sequence[Value]:
     if target not in custom_calls:
         raise op.unsupported(f"to {target!r}")
     return custom_calls[target](op, *operands)
+
+
+@imports("tuple")
+def tuple_(op: Op, *members: Value) -> Sequence[Value]:
+    return members
 
 
 @imports("get_tuple_element")

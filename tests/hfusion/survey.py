@@ -19,7 +19,6 @@ from unittest import mock
 
 ROOT = Path(__file__).absolute().parents[2]
 sys.path += [str(ROOT), str(ROOT / "tests")]
-os.environ["JAX_NPU_FUSION"] = "on"
 
 import jax  # noqa: E402
 import numpy as np  # noqa: E402
@@ -32,6 +31,7 @@ import jax_npu  # noqa: E402
 from examples import training, transformer  # noqa: E402
 from jax_npu._src import compiler  # noqa: E402
 from jax_npu._src.check.case import compare, random_array  # noqa: E402
+from jax_npu._src.settings import settings  # noqa: E402
 from xla_lowering import hfusion  # noqa: E402
 from xla_lowering.hfusion import Bishengir, Refusal, source_of  # noqa: E402
 
@@ -52,6 +52,8 @@ def parity_tests():
 def groups_of(work):
     """Has `work` compile as for a card whose compiler refuses everything."""
     groups, lower = {}, compiler._lower
+    os.environ["JAX_NPU_FUSION"] = "on"
+    settings.cache_clear()
 
     def refuse(group):
         groups[group] = None

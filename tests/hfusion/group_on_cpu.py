@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xla_lowering.ir.dtypes import HALVES
 from xla_lowering.ir.ops import array_of
 
 _LAX = {"subtract": "sub", "multiply": "mul", "divide": "div", "negate": "neg"}
@@ -45,6 +46,7 @@ def run_on_cpu(graph, inputs):
                 values[node] = _evaluate(node, *map(values.get, node.operands))
         return [values[x] for x in graph.results]
 
-    jitted = jax.jit(function, compiler_options={"xla_allow_excess_precision": False})
+    # XLA:CPU skips the rounding of a 16-bit float that it fuses into a sum, so those go op by op.
+    run = function if any(x.dtype in HALVES for x in graph.nodes) else jax.jit(function)
     with jax.default_device(jax.devices("cpu")[0]):
-        return [np.asarray(x) for x in jitted(*inputs)]
+        return [np.asarray(x) for x in run(*map(jnp.asarray, inputs))]

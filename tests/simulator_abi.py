@@ -8,7 +8,7 @@ from pathlib import Path
 
 from declarations import CONSTANTS, FUNCTIONS, OPERATORS
 
-LIBRARY = Path(importlib.util.find_spec("jax_npu").origin).with_name("libnpu_simulator.so")
+LIBRARY = Path(importlib.util.find_spec("jax_npu._plugin").origin).with_name("libnpu_simulator.so")
 
 _NUMBERS = {"bool": ctypes.c_bool, "float": ctypes.c_float, "double": ctypes.c_double}
 _NUMBERS |= {"size_t": ctypes.c_size_t, "int64_t": ctypes.c_int64, "uint64_t": ctypes.c_uint64}

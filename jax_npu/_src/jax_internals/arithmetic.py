@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import jax
 from jax import lax
+from jax._src.core import Primitive  # jax.extend would add 40 ms to the start of every program.
 from jax._src.interpreters import mlir
-from jax.extend.core import Primitive
 
 
 def _keep_erfc_whole(platform: str) -> None:

@@ -38,6 +38,18 @@ def eigh_without_signs(a, lower=True):
     return w, v * w[..., None, :] @ adjoint(v), adjoint(v) @ v
 
 
+def eig_without_phases(a):
+    """A vector is fixed up to its phase, which its projector does not show."""
+    w, *vectors = linalg.eig(a)
+    return w, jnp.linalg.eigvals(a), [v[..., None, :] * v.conj()[..., None, :, :] for v in vectors]
+
+
+def schur_without_phases(a):
+    t, q = linalg.schur(a)
+    below = jnp.tril(t, -1 if jnp.iscomplexobj(a) else -2)
+    return q @ t @ adjoint(q), adjoint(q) @ q, below, jnp.linalg.diagonal(t)
+
+
 def every_ormqr(a):
     packed, taus = jnp.linalg.qr(a, mode="raw")
     return [
@@ -103,11 +115,8 @@ CASES = {
         lambda a: [eigh_without_signs(a, lower) for lower in (True, False)],
         [((1, 1), F32), ((2, 6, 6), C64), ((40, 40), F64), ((5, 5), C128), ((0, 0), F32)],
     ),
-    "eig": (
-        lambda a: (linalg.eig(a), jnp.linalg.eigvals(a)),
-        [((2, 5, 5), F32), ((4, 4), C128), ((0, 0), F64)],
-    ),
-    "schur": (linalg.schur, [((2, 5, 5), F64), ((4, 4), C64)]),
+    "eig": (eig_without_phases, [((2, 5, 5), F32), ((4, 4), C128), ((0, 0), F64)]),
+    "schur": (schur_without_phases, [((2, 5, 5), F64), ((4, 4), C64)]),
 }
 ALL_CASES = [
     pytest.param(fn, shape, dtype, id=f"{name}-{np.dtype(dtype)}{list(shape)}")

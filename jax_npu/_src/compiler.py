@@ -165,6 +165,7 @@ class Compiler:
         self.stablehlo_version = list(map(int, stablehlo.get_current_version().split(".")))
 
     def compile(self, code: bytes, options: bytes) -> Executable:
+        jax_internals.check_compiler_options(options)
         module = _parse(code)
         local, compiled = _lower(module, options)
         report, signature = compiled.report, compiled.signature

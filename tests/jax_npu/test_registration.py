@@ -53,6 +53,15 @@ def test_a_wrong_setting_is_named(set_variable, name, value):
         settings()
 
 
+def test_compiler_options_are_checked(on_npu):
+    negate = lambda **options: jax.jit(jnp.negative, compiler_options=options)(1.0)
+    assert negate(xla_embed_ir_in_executable=True) == -1
+    with pytest.raises(JaxRuntimeError, match="No such compile option: 'xla_speed'"):
+        negate(xla_speed=11)
+    with pytest.raises(JaxRuntimeError, match="'maybe' is not a valid bool"):
+        negate(xla_embed_ir_in_executable="maybe")
+
+
 def test_dump(set_variable, tmp_path, on_npu):
     set_variable("JAX_NPU_DUMP", str(tmp_path))
     jax.jit(lambda x: jnp.exp(x))(1.0)

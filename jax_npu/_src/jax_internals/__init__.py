@@ -4,6 +4,7 @@ from jax_npu._src.jax_internals import hlo
 from jax_npu._src.jax_internals.caches import on_clear_caches
 from jax_npu._src.jax_internals.compilation import (
     bytecode,
+    check_compiler_options,
     mlir_context,
     placement_of,
     portable_artifact,
@@ -16,6 +17,7 @@ __all__ = [
     "PLATFORM",
     "before_compiles_in_a_child",
     "bytecode",
+    "check_compiler_options",
     "default_options",
     "hlo",
     "mlir_context",

@@ -7,6 +7,7 @@ import re
 import threading
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax, xla_client
@@ -40,6 +41,26 @@ def mlir_context(nbytes: int = 0) -> Any:
     if room > nbytes:
         spare.append((context, room - nbytes))
     return context
+
+
+@functools.cache
+def cpu_client(devices: int) -> Any:
+    """A private client, to ask XLA's compiler questions. Nothing ever runs on its devices."""
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=devices)
+
+
+def check_compiler_options(compile_options: bytes) -> None:
+    """Refuses what XLA would of `jit`'s `compiler_options`, by having it compile nothing."""
+    overrides = xla_client.CompileOptions.ParseFromString(compile_options).env_option_overrides
+    if not overrides:
+        return
+    client, options = cpu_client(1), xla_client.CompileOptions()
+    options.env_option_overrides = overrides
+    nothing = "module { func.func @main() { return } }"
+    try:
+        client.compile_and_load(nothing, xla_client.DeviceList(tuple(client.devices())), options)
+    except jax.errors.JaxRuntimeError as error:
+        raise ValueError(str(error).removeprefix("INVALID_ARGUMENT: ")) from None
 
 
 class Placement(NamedTuple):

@@ -1,12 +1,10 @@
 """XLA's SPMD partitioner, which jaxlib runs only as the first step of a compilation.
 
 So the module is compiled for private CPU devices, and taken from a dump made after that step.
-Nothing ever runs on those devices.
 """
 
 from __future__ import annotations
 
-import functools
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,7 @@ from jax._src.lib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from jax_npu._src import protobuf
-from jax_npu._src.jax_internals.compilation import bytecode
+from jax_npu._src.jax_internals.compilation import bytecode, cpu_client
 
 _LAST_PASS = "spmd-partitioning"
 # JAX states these on the arguments and results, and XLA's module has no place for some.
@@ -107,14 +105,9 @@ def _without_last(shardings: str) -> str:
     return shardings[:last_comma] + "}"
 
 
-@functools.cache
-def _cpu_client(devices: int) -> Any:
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=devices)
-
-
 def _partitioned_hlo(module: Any, options: Any) -> bytes:
     grid = options.num_replicas, options.num_partitions
-    client = _cpu_client(grid[0] * grid[1])
+    client = cpu_client(grid[0] * grid[1])
     ids = np.arange(grid[0] * grid[1]).reshape(grid)
     options.device_assignment = xla_client.DeviceAssignment.create(ids)
     with tempfile.TemporaryDirectory(prefix="jax-npu-") as folder:

@@ -1,4 +1,6 @@
+import collections
 import os
+import zlib
 
 import jax
 import pytest
@@ -9,6 +11,22 @@ from jax_npu._src.toolchain import toolchain
 os.environ.setdefault("JAX_NPU_HOST_FALLBACK", "allow")
 os.environ.setdefault("JAX_NPU_SIM_DEVICES", "8")
 jax.config.update("jax_num_cpu_devices", 8)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, metavar="N", help="only a fixed N cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("sample")) is None:
+        return
+    cases = collections.defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        if not item.get_closest_marker("never_sampled"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    dropped = {item for each in cases.values() for item in each[count:]}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 def _set_fusion(mode):

@@ -64,6 +64,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.never_sampled
 def test_matches_one_device(fusion, name):
     program = PROGRAMS[name]
     expected = run_on(jax.devices("cpu")[0], lambda x: program(x, lambda y, _: y), X)

@@ -19,6 +19,7 @@ def one_device_curve():
         return transformer.train(MODEL, STEPS)
 
 
+@pytest.mark.never_sampled
 @pytest.mark.parametrize("cards", [4, 8])
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_follows_the_curve_of_one_device(fusion, name, cards):

@@ -6,16 +6,23 @@ from xla_lowering.frontend.bodies import map_body
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import composites, imports
 from xla_lowering.ir import dtypes, ops, views
+from xla_lowering.ir.fma import emulate_fma
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.sorting import total_order_key
 from xla_lowering.ir.value import ELEMENTWISE, Value, make
 
 
-@imports(*ELEMENTWISE - {"power"})
+@imports(*ELEMENTWISE - {"power", "fma"})
 def same_op(op: Op, *operands: Value) -> Value:
     if op.name in ("abs", "complex", "real", "imag"):  # Their type may not be their operands'.
         return make(op.name, operands, *op.type)
     return ops.apply(op.name, *operands)
+
+
+@imports("fma")
+def fma(op: Op, a: Value, b: Value, c: Value) -> Value:
+    """A kernel computes 16-bit floats in float32, and so would round them twice."""
+    return emulate_fma(a, b, c) if a.dtype in dtypes.HALVES else ops.apply("fma", a, b, c)
 
 
 @imports("select")

@@ -6,6 +6,7 @@ import numpy as np
 
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.dtypes import BF16, BOOL, F32, F64, FLOATS
+from xla_lowering.ir.fma import emulate_fma
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import Value, expands
 from xla_lowering.legalise.library import (
@@ -102,6 +103,11 @@ def float_extremum(out: Value, a: Value, b: Value) -> Value | None:
             return ops.select(low <= high if wins_ties else low < high, bound, x)
     tie = ops.apply("and" if greatest else "or", as_signed(a), as_signed(b)).bitcast(out.dtype)
     return ops.select(a.eq(b), tie, ops.select((a > b if greatest else a < b) | a.ne(a), a, b))
+
+
+@legalises("fma")
+def fma(out: Value, a: Value, b: Value, c: Value) -> Value:
+    return emulate_fma(a, b, c)  # The library has no such operator.
 
 
 @legalises("remainder")

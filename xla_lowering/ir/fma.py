@@ -1,4 +1,4 @@
-"""a * b + c, rounded once. The card's library has no such operator, and its float64 is slow.
+"""a * b + c, rounded once, from ops that round each time and need no float64.
 
 This is Boldo and Melquiond's method: the exact result is a sum of three floats, and if the two
 small ones are added with rounding to odd, then adding the large one rounds as if all were exact.
@@ -14,21 +14,19 @@ import numpy as np
 
 from xla_lowering.ir import dtypes, exact, ops
 from xla_lowering.ir.value import Value
-from xla_lowering.legalise.library import as_signed, legalises
 
 
-@legalises("fma")
-def fma(out: Value, *operands: Value) -> Value:
-    if out.dtype in dtypes.HALVES:
-        return _fma(_sum_to_odd, *(x.astype(dtypes.F32) for x in operands)).astype(out.dtype)
-    return _fma(operator.add, *operands)
+def emulate_fma(a: Value, b: Value, c: Value) -> Value:
+    if a.dtype in dtypes.HALVES:
+        return _fma(_sum_to_odd, *(x.astype(dtypes.F32) for x in (a, b, c))).astype(a.dtype)
+    return _fma(operator.add, a, b, c)
 
 
 def _sum_to_odd(a: Value, b: Value) -> Value:
     """The sum if it is a float, or else the neighbour whose last bit is set."""
     total, error = exact.two_sum(a, b)
-    bits = as_signed(total)
-    truncated = ops.select(bits ^ as_signed(error) < 0, bits - 1, bits)
+    bits = total.bitcast(dtypes.signed(total.dtype.bits))
+    truncated = ops.select(bits ^ error.bitcast(bits.dtype) < 0, bits - 1, bits)
     return ops.select(abs(error) > 0, (truncated | 1).bitcast(total.dtype), total)
 
 

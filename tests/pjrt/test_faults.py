@@ -40,7 +40,7 @@ def program(x):
 
 def workload(stored):
     compiled = serialize_executable.deserialize_and_load(*stored, "npu", [npu()])
-    pinned = jax.sharding.SingleDeviceSharding(npu(), memory_kind="pinned_host")
+    pinned = jax.sharding.make_single_device_sharding(npu(), memory_kind="pinned_host")
     result = np.asarray(jax.device_put(compiled(jax.device_put(X)), pinned))
     del compiled
     jax.clear_caches()

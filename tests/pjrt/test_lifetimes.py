@@ -66,7 +66,7 @@ def test_the_host_array_changes_right_after_device_put(delay):
 
 def test_eight_threads(fusion):
     shared, step = jax.device_put(X), jax.jit(lambda x, y: x + y, donate_argnums=0)
-    pinned = jax.sharding.SingleDeviceSharding(npu(), memory_kind="pinned_host")
+    pinned = jax.sharding.make_single_device_sharding(npu(), memory_kind="pinned_host")
 
     def work(k):
         def own(x):

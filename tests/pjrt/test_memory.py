@@ -27,7 +27,7 @@ def test_statistics_follow_an_array_and_clear_caches_gives_its_memory_back():
 
 
 def test_pinned_host_memory_takes_none_of_the_card():
-    pinned = jax.sharding.SingleDeviceSharding(npu(), memory_kind="pinned_host")
+    pinned = jax.sharding.make_single_device_sharding(npu(), memory_kind="pinned_host")
     settle()
     used = card_bytes_used()
     x = jax.device_put(X, pinned).block_until_ready()

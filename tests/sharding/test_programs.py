@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import P, lax
 from jax.experimental import io_callback, serialize_executable
-from jax.sharding import AxisType, NamedSharding, SingleDeviceSharding
+from jax.sharding import AxisType, NamedSharding, make_single_device_sharding
 from meshes import mesh_of, spread
 from support import assert_same, random, run_on, run_python
 
@@ -124,8 +124,8 @@ def test_donation():
 @pytest.mark.parametrize("target", ["device", "pinned_host"])
 def test_device_put_between_cards(source, target):
     first, last = jax.devices("npu")[::7]
-    x = jax.device_put(X, SingleDeviceSharding(first, memory_kind=source))
-    y = jax.device_put(x, SingleDeviceSharding(last, memory_kind=target))
+    x = jax.device_put(X, make_single_device_sharding(first, memory_kind=source))
+    y = jax.device_put(x, make_single_device_sharding(last, memory_kind=target))
     assert (y.devices(), y.sharding.memory_kind) == ({last}, target)
     assert_same(y, X, tol=0)
 

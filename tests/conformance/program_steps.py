@@ -50,7 +50,10 @@ def arithmetic(b, x):
         ops = [lax.add, lax.sub, lax.mul, lax.max, lax.min, lax.div, lax.rem] * 2
         ops += [lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor]
         ops += [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
-        return Term(b.rng.choice(ops)(x.array, y.array))
+        op = b.rng.choice(ops)
+        if op in (lax.div, lax.rem):  # XLA:CPU dies if it folds a constant divided by zero.
+            return Term(op(lax.optimization_barrier(x.array), y.array))
+        return Term(op(x.array, y.array))
     op = b.rng.choice([lax.add, lax.sub, lax.mul, lax.max, lax.min])
     if op in (lax.max, lax.min):
         return Term(op(x.array, y.array), max(x.bound, y.bound))

@@ -46,6 +46,7 @@ def test_base_two(dtype):
 
 
 @needs_fma
+@pytest.mark.never_sampled
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float32, np.float64])
 def test_fma_rounds_once(dtype):
     info, rng = jnp.finfo(dtype), np.random.default_rng(0)

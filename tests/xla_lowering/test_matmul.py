@@ -5,6 +5,8 @@ import pytest
 from jax import lax
 from support import assert_same, npu, random, run_on
 
+import jax_npu
+
 Preset = lax.DotAlgorithmPreset
 
 
@@ -52,6 +54,27 @@ def test_a_preferred_float32_is_the_sum_as_accumulated(dtype, batch):
     a, b = random((*batch, 9, 20), dtype), random((*batch, 20, 7), dtype, seed=1)
     product = run_on(npu(), lambda a, b: jnp.matmul(a, b, preferred_element_type="float32"), a, b)
     assert_same(product, (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32))
+
+
+@pytest.mark.parametrize("depth", [1, 258, 1024, 3333])
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        ("int8", "int32"),
+        ("int8", "int8"),
+        ("uint8", "uint32"),
+        ("uint8", "int64"),
+        ("bool", "bool"),
+    ],
+)
+def test_small_integers_are_exact_on_the_cube_unit(fusion, x64, dtype, result, depth):
+    a, b = random((2, 9, depth), dtype), random((2, depth, 11), dtype, seed=1)
+    # These make the largest sums, and odd ones, which float32 would round.
+    largest = {"int8": -127, "uint8": 255, "bool": False}[dtype]
+    a[:, 0], b[..., 0] = largest, largest
+    product = lambda a, b: jnp.matmul(a, b, preferred_element_type=result)
+    assert_same(run_on(npu(), product, a, b), (a.astype(np.int64) @ b).astype(result))
+    assert depth == 1 or "aclnnBatchMatMul" in jax_npu.explain(product, a, b).kernels
 
 
 # Batch, rows, depth and columns, on both sides of each limit in the simulator's three kernels.

@@ -6,7 +6,7 @@ import dataclasses
 import math
 import re
 
-from xla_lowering.frontend.matmul import precision_of, working_type
+from xla_lowering.frontend.matmul import exact_depth, precision_of, working_type
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import imports
 from xla_lowering.frontend.window import window_of
@@ -22,18 +22,11 @@ def _axes(layout: str, *leading: str) -> list[int]:
     return [names.index(name) for name in (*leading, *map(str, range(len(names) - 2)))]
 
 
-def _is_exact_in_float32(x: Value, kernel: Value) -> bool:
-    if any(each.dtype.kind not in "biu" for each in (x, kernel)):
-        return False
-    largest = [max(-each.dtype.lowest, each.dtype.highest) for each in (x, kernel)]
-    return math.prod([*largest, *kernel.shape[1:]]) <= 1 << 24
-
-
 def _convolve(how: Convolution, x: Value, kernel: Value, dtype: DType) -> Value:
     if dtype.is_complex:
         a, b, c, d = parts.split(x.astype(dtype), kernel.astype(dtype))
         return parts.join([how(a, c) - how(b, d), how(a, d) + how(b, c)], [dtype])[0]
-    if _is_exact_in_float32(x, kernel):  # The cube unit takes only floats.
+    if math.prod(kernel.shape[1:]) <= exact_depth(x.dtype, kernel.dtype):  # The cube takes floats.
         exactly = dataclasses.replace(how, precision="HIGHEST")
         return exactly(x.astype(F32), kernel.astype(F32)).astype(dtypes.I32).astype(dtype)
     working = working_type(x.dtype, kernel.dtype, dtype)

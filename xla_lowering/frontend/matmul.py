@@ -8,9 +8,12 @@ from collections.abc import Sequence
 
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import imports
-from xla_lowering.ir import dtypes, ops
+from xla_lowering.ir import control, dtypes, ops
 from xla_lowering.ir.dtypes import DType
 from xla_lowering.ir.value import Value
+
+_LEAST_DEPTH = 256  # A product is cut into pieces no shorter than this,
+_LEAST_SIDE = 8  # and converted to floats only if that many results share each element.
 
 
 def _algorithm_of(op: Op) -> dict[str, str]:
@@ -42,6 +45,31 @@ def working_type(a: DType, b: DType, result: DType) -> DType:
     return dtypes.F64 if dtypes.F64 in (a, b, result) else dtypes.F32
 
 
+def exact_depth(a: DType, b: DType) -> int:
+    """How many products of such integers float32 can sum without rounding."""
+    if a.kind not in "biu" or b.kind not in "biu":
+        return 0
+    return (1 << 24) // math.prod(max(-each.lowest, each.highest) for each in (a, b))
+
+
+def _by_floats(a: Value, b: Value, dtype: DType) -> Value:
+    """A product of small integers on the cube unit, which takes only floats."""
+    depth, most = a.shape[2], exact_depth(a.dtype, b.dtype)
+
+    def product(a: Value, b: Value) -> Value:
+        floats = ops.matmul(a.astype(dtypes.F32), b.astype(dtypes.F32), precision="HIGHEST")
+        return floats.astype(dtypes.I32).astype(dtype)
+
+    def step(i: Value, total: Value) -> list[Value]:
+        piece = i * most + ops.iota([most], 0)
+        more = product(ops.take(a, piece, 2), ops.take(b, piece, 1))
+        return [total | more if dtype is dtypes.BOOL else total + more]
+
+    steps = (depth - 1) // most
+    last = product(a[:, :, steps * most :], b[:, steps * most :])
+    return control.for_loop(steps, step, [last])[0] if steps else last
+
+
 def _matrices(x: Value, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Value:
     """`x` with one axis for each group of its axes."""
 
@@ -69,10 +97,17 @@ def dot_general(op: Op, a: Value, b: Value) -> Value:
     b_free = [axis for axis in range(b.rank) if axis not in b_batch + b_inner]
     if names := _operand_types(op):
         a, b = (x.astype(dtypes.BY_NAME.get(name, x.dtype)) for x, name in zip((a, b), names))
+    left = lambda x: _matrices(x, a_batch, a_free, a_inner)
+    right = lambda x: _matrices(x, b_batch, b_inner, b_free)
+    sides = [math.prod(x.shape[axis] for axis in free) for x, free in ((a, a_free), (b, b_free))]
+    wraps = dtype.is_integer or dtype is a.dtype is b.dtype
+    is_small = exact_depth(a.dtype, b.dtype) >= _LEAST_DEPTH
+    if wraps and is_small and a.size and min(sides) >= _LEAST_SIDE:
+        return _by_floats(left(a), right(b), dtype).reshape(*shape)
     working = working_type(a.dtype, b.dtype, dtype)
     product = ops.matmul(
-        _matrices(a.astype(working), a_batch, a_free, a_inner),
-        _matrices(b.astype(working), b_batch, b_inner, b_free),
+        left(a.astype(working)),
+        right(b.astype(working)),
         dtype if working in dtypes.HALVES else working,
         precision_of(op),
     )

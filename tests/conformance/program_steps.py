@@ -220,6 +220,8 @@ def sort(b, x):
 
 @step(1, rank=1)
 def matmul(b, x):
+    if not x.array.size:  # Without its simplifier, XLA:CPU dies on an empty product.
+        return []
     x = x.astype("float32" if x.is_float else "int32").within(4)
     y = b.like((x.shape[-1], b.rng.choice([1, 3, 8])), x.dtype).within(4)
     # XLA drops a product with a constant zero, NaN or not.

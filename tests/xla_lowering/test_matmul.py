@@ -42,6 +42,14 @@ def test_precision_chooses_how_operands_are_rounded(precision, rounding, batch):
     assert_same(product, (rounding(a) @ rounding(b)).astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.int8, jnp.int32, jnp.complex64])
+@pytest.mark.parametrize("empty", range(4))
+def test_an_empty_product(empty, dtype):
+    batch, rows, depth, columns = (0 if axis == empty else 2 + axis for axis in range(4))
+    a, b = np.ones((batch, rows, depth), dtype), np.ones((batch, depth, columns), dtype)
+    assert_same(run_on(npu(), jnp.matmul, a, b), np.zeros((batch, rows, columns), dtype))
+
+
 def test_default_matmul_precision():
     a, b = random((9, 20)), random((20, 7), seed=1)
     with jax.default_matmul_precision("tensorfloat32"):

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import os
 import socket
 import textwrap
 
@@ -95,11 +96,15 @@ def test_training_agrees_with_one_process():
 
 
 @pytest.mark.parametrize("order", ["[::-1]", ""], ids=["with the root", "without the root"])
-def test_a_process_dies_in_a_collective(order):
+def test_a_process_dies_in_a_collective(order, tmp_path):
+    # A process can be done with a collective before its peer is, so they meet before one dies.
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
     code = f"""
         rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(){order}, "x"), P("x"))
         x = jax.make_array_from_callback(whole.shape, rows, whole.__getitem__)
         outcome(lambda: total(x))
+        open("{pipe}", "wr"[me]).close()
         if me == 1:
             from jax_npu._src.driver import configure_simulator
             configure_simulator(delay_us=60_000_000)

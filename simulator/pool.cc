@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "simulator/float_mode.h"
 #include "simulator/spin.h"
 
 namespace sim {
@@ -60,6 +61,7 @@ class Pool {
   }
 
   void Serve(size_t home) {
+    const DefaultFloatMode mode;
     for (int seen = 0;;) {
       if (!SpinUntil([&] { return job_ != seen; })) job_.wait(seen);
       seen = job_;

@@ -9,6 +9,7 @@
 
 #include "simulator/abi.h"
 #include "simulator/card.h"
+#include "simulator/float_mode.h"
 
 namespace sim {
 
@@ -43,6 +44,7 @@ class Stream {
  private:
   template <class Task>
   void Run(Task& task) {
+    const DefaultFloatMode mode;
     try {
       task();
     } catch (const std::exception&) {

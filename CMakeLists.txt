@@ -32,7 +32,7 @@ file(GLOB_RECURSE plugin_sources CONFIGURE_DEPENDS pjrt/*.cc)
 Python_add_library(_plugin MODULE WITH_SOABI ${plugin_sources})
 target_include_directories(_plugin SYSTEM PRIVATE ${site}/xla_plugins/xla_cpu_pjrt/include)
 target_link_libraries(_plugin PRIVATE pybind11::headers)
-target_compile_options(_plugin PRIVATE -O2)
+target_compile_options(_plugin PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_options(_plugin PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/pjrt/exports.lds)
 
 install(TARGETS _plugin npu_simulator LIBRARY DESTINATION jax_npu)

@@ -1,5 +1,5 @@
 # The Bazel build. CMakeLists.txt is the same for pip; both take their sources from globs.
-# jax_npu loads the two libraries from its own folder.
+# jax_npu loads the two libraries from a folder jax_npu_plugin/ on Python's path.
 
 COPTS = [
     "-std=c++20",

@@ -41,4 +41,5 @@ target_link_libraries(_plugin PRIVATE pybind11::headers)
 target_compile_options(_plugin PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_options(_plugin PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/pjrt/exports.lds)
 
-install(TARGETS _plugin npu_simulator LIBRARY DESTINATION jax_npu)
+# Not in jax_npu/, which the source would hide in a clone.
+install(TARGETS _plugin npu_simulator LIBRARY DESTINATION jax_npu_plugin)

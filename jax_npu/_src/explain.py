@@ -9,9 +9,16 @@ from jax_npu._src.jax_internals import PLATFORM
 
 if TYPE_CHECKING:
     from xla_lowering.report import Report
+    from xla_lowering.target import Chip
 
 
-_TARGETS = "Ascend910B", "Ascend910B1", "Ascend910B2", "Ascend910B3", "Ascend910B4"
+def _card(target: str) -> Chip:
+    from xla_lowering.target import CHIPS, official_name
+
+    if isinstance(target, str) and (card := CHIPS.get(official_name(target))):
+        return card
+    names = ", ".join(map(repr, ["Ascend910B", *sorted(CHIPS)]))
+    raise ValueError(f"target is {target!r}; it must be {names}, or None for this device")
 
 
 def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
@@ -24,19 +31,15 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
     devices. Times are estimates, from a model that was checked against kernel times in public
     profiles of real cards.
 
-    With a `target`, "Ascend910B1" to "Ascend910B4", the plan is that card's, on any machine:
-    unfused, unless JAX_NPU_FUSION is on. The table then ends with each group that the vendor's
-    compiler refused. "Ascend910B" stands for the first. Without one, on a card, new fused kernels
-    are checked there as in any compile, and the table says which were not kept.
+    With a `target`, such as "Ascend910B3", "910b4" or "910_9391", the plan is that card's, on any
+    machine: unfused, unless JAX_NPU_FUSION is on. The table then ends with each group that the
+    vendor's compiler refused. "Ascend910B" stands for the 910B1. Without one, on a card, new fused
+    kernels are checked there as in any compile, and the table says which were not kept.
     """
     from jax_npu._src.compiler import report_on
-    from xla_lowering.target import CHIPS, DEFAULT_CHIP
 
-    if target is not None and target not in _TARGETS:
-        names = ", ".join(map(repr, _TARGETS))
-        raise ValueError(f"target is {target!r}; it must be {names}, or None for this device")
+    card = None if target is None else _card(target)
     jax.devices(PLATFORM)  # This registers the NPU's lowering rules.
     jitted: Any = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
     lowered = jitted.trace(*args).lower(lowering_platforms=(PLATFORM,))
-    card = CHIPS.get(target, DEFAULT_CHIP) if target else None
     return report_on(lowered.compiler_ir("stablehlo"), card)

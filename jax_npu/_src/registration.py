@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import os
 
 from jax_npu import _plugin  # type: ignore[attr-defined]
 from jax_npu._src import driver, jax_internals
 from jax_npu._src.compiler import Compiler
-from jax_npu._src.settings import settings
+from jax_npu._src.settings import read, settings
 from jax_npu._src.toolchain import toolchain
 
 _ABOVE_CPU, _BELOW_CPU = 400, -100
@@ -38,7 +37,10 @@ def _client_options() -> dict[str, str]:
 
 
 def initialize() -> None:
-    choice = os.environ.get("JAX_NPU_DRIVER")
+    try:
+        choice = read("JAX_NPU_DRIVER")
+    except ValueError:  # Making the client raises it again.
+        choice = "auto"
     on_card = choice == "cann" or (choice != "sim" and driver.host_has_card())
     priority = _ABOVE_CPU if on_card else _BELOW_CPU
     jax_internals.register_plugin(_plugin.__file__, priority, _client_options)

@@ -1,69 +1,118 @@
-"""The JAX_NPU_* environment variables. They are read once, when JAX starts its backends."""
+"""The JAX_NPU_* environment variables. They are read once, when JAX starts its backends.
+
+Each field of `Settings` is one variable. A parser takes what was typed, less the spaces and quotes
+around it. Its ValueError says what the value must be.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import functools
 import os
 import re
+from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
-_UNITS = {"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+_PREFIX = "JAX_NPU_"
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+
+def _choice(*choices: str, **synonyms: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        for choice in choices:
+            if text.lower() in (choice, *synonyms.get(choice, ())):
+                return choice
+        raise ValueError(f"one of {', '.join(choices)}")
+
+    return parse
+
+
+_switch = _choice("on", "off", on=_YES, off=_NO)
+
+
+def _flag(text: str) -> bool:
+    return _switch(text) == "on"
+
+
+def _size(text: str) -> int:
+    """Returns bytes. A GB is a GiB, as on a card's label."""
+    if match := re.fullmatch(r"(?ai)(\d{1,18}\.?\d{0,18}|\.\d{1,18})\s*(?:([kmgt])i?)?b?", text):
+        power = 1 + "kmgt".index(match[2].lower()) if match[2] else 0
+        size = Fraction(match[1]) * 1024**power
+        if 1 <= size < 1 << 60 and (power or size.denominator == 1):
+            return int(size)
+    raise ValueError("a size, such as 256MiB or 8GiB")
+
+
+def _count(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not 1 <= int(text) <= most:
+            raise ValueError(f"a number from 1 to {most}")
+        return int(text)
+
+    return parse
+
+
+def _chip(text: str) -> str:
+    from xla_lowering.target import official_name  # Most programs never load that package.
+
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name := official_name(text)):
+        raise ValueError("a chip's name, such as Ascend910B4")
+    return name
+
+
+def _folder(text: str) -> Path:
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def _variable(default: Any, parse: Callable[[str], Any]) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse})
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    driver: str
-    fusion: str
-    graphs: str
-    host_fallback: str
-    dump: Path | None
-    verify: bool
-    sim_memory: int
-    sim_devices: int
-    sim_chip: str
+    driver: str = _variable("auto", _choice("auto", "cann", "sim", sim=("simulator",)))
+    fusion: str = _variable("auto", _choice("auto", "on", "off", on=_YES, off=_NO))
+    graphs: str = _variable("on", _switch)
+    host_fallback: str = _variable("warn", _choice("warn", "allow", "error", allow=_YES, error=_NO))
+    dump: Path | None = _variable(None, _folder)  # noqa: RUF009
+    verify: bool = _variable(False, _flag)
+    sim_memory: int = _variable(64 << 30, _size)
+    sim_devices: int = _variable(1, _count(64))
+    sim_chip: str = _variable("Ascend910B1", _chip)
 
 
-def _choice(name: str, default: str, *others: str) -> str:
-    value = os.environ.get(name) or default
-    if value not in (default, *others):
-        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join((default, *others))}")
-    return value
+_FIELDS = {_PREFIX + field.name.upper(): field for field in dataclasses.fields(Settings)}
 
 
-def _size(name: str, default: str) -> int:
-    value = os.environ.get(name) or default
-    match = re.fullmatch(r"([1-9]\d{0,14})\s*(\w*)", value)
-    if not match or match[2] not in _UNITS or int(match[1]) * _UNITS[match[2]] >= 1 << 60:
-        raise ValueError(f"{name} is {value!r}; it must be a size, such as 256MiB or 8GiB")
-    return int(match[1]) * _UNITS[match[2]]
-
-
-def _count(name: str, most: int) -> int:
-    value = os.environ.get(name) or "1"
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", value) or int(value) > most:
-        raise ValueError(f"{name} is {value!r}; it must be a number from 1 to {most}")
-    return int(value)
-
-
-def _chip(name: str, default: str) -> str:
-    value = os.environ.get(name) or default
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", value):
-        raise ValueError(f"{name} is {value!r}; it must be a chip's name, such as Ascend910B4")
-    return value
+def read(variable: str) -> Any:
+    """Returns one setting, even if another is wrong."""
+    field, typed = _FIELDS[variable], os.environ.get(variable, "")
+    # An env file, as Docker reads it, keeps the quotes.
+    text = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", typed.strip()).strip()
+    try:
+        return field.metadata["parse"](text) if text else field.default
+    except ValueError as error:
+        raise ValueError(f"{variable} is {typed!r}; it must be {error}") from None
 
 
 @functools.cache
 def settings() -> Settings:
-    dump = os.environ.get("JAX_NPU_DUMP")
-    return Settings(
-        driver=_choice("JAX_NPU_DRIVER", "auto", "cann", "sim"),
-        fusion=_choice("JAX_NPU_FUSION", "auto", "on", "off"),
-        graphs=_choice("JAX_NPU_GRAPHS", "on", "off"),
-        host_fallback=_choice("JAX_NPU_HOST_FALLBACK", "warn", "allow", "error"),
-        dump=Path(dump) if dump else None,
-        verify=_choice("JAX_NPU_VERIFY", "off", "on") == "on",
-        sim_memory=_size("JAX_NPU_SIM_MEMORY", "64GiB"),
-        sim_devices=_count("JAX_NPU_SIM_DEVICES", 64),
-        sim_chip=_chip("JAX_NPU_SIM_CHIP", "Ascend910B1"),
-    )
+    return Settings(**{field.name: read(variable) for variable, field in _FIELDS.items()})
+
+
+def ignored_variables() -> list[str]:
+    """Returns a sentence on each variable that looks like a setting and is none."""
+    known = [variable.removeprefix(_PREFIX) for variable in _FIELDS]
+    sentences = []
+    for name in sorted(os.environ.keys() - _FIELDS.keys()):
+        if (match := re.fullmatch(r"JAX_?NPU_(.*)", name.upper())) and os.environ[name]:
+            if near := difflib.get_close_matches(match[1], known, n=1):
+                hint = f"Did you mean {_PREFIX}{near[0]}?"
+            else:
+                hint = f"The settings are {', '.join(_FIELDS)}."
+            sentences.append(f"{name} is not a setting of jax-npu, and is ignored. {hint}")
+    return sentences

@@ -27,6 +27,13 @@ def test_an_unknown_target_lists_the_known_ones():
         explain(jnp.exp, f32(4), target="Ascend910B5")
 
 
+@pytest.mark.parametrize(
+    ("typed", "name"), [("ascend 910b4", "Ascend910B4"), ("910_9391", "Ascend910_9391")]
+)
+def test_a_target_is_taken_as_typed(typed, name):
+    assert name in str(explain(jnp.exp, f32(4), target=typed))
+
+
 def test_hidden_copies_count():
     x = f32(1024, 1024)
     report = explain(lambda a, b: a + b.T, x, x, **CARD)

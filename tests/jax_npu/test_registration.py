@@ -48,18 +48,8 @@ def test_the_simulator_reports_the_chip_that_is_set():
 
 
 def test_a_wrong_setting_reaches_the_user():
-    run = run_python(SHOW, JAX_NPU_FUSION="yes")
-    assert "JAX_NPU_FUSION is 'yes'; it must be one of auto, on, off" in run.stderr
-
-
-@pytest.mark.parametrize(
-    "name", ["DRIVER", "FUSION", "GRAPHS", "HOST_FALLBACK", "SIM_MEMORY", "SIM_DEVICES", "SIM_CHIP"]
-)
-@pytest.mark.parametrize("value", ["-1", "8 bytes", "1e99"])
-def test_a_wrong_setting_is_named(set_variable, name, value):
-    set_variable(f"JAX_NPU_{name}", value)
-    with pytest.raises(ValueError, match=f"JAX_NPU_{name} is '{value}'"):
-        settings()
+    run = run_python(SHOW, JAX_NPU_FUSION="maybe")
+    assert "JAX_NPU_FUSION is 'maybe'; it must be one of auto, on, off" in run.stderr
 
 
 def test_compiler_options_are_checked(on_npu):

@@ -7,6 +7,7 @@ found for the B1, the B2 and the B4. The others take the rates of the one whose 
 from __future__ import annotations
 
 import dataclasses
+import re
 
 from xla_lowering.target.chip import Chip
 
@@ -35,6 +36,22 @@ CHIPS = {
     for name in names.split()
 }
 DEFAULT_CHIP = CHIPS["Ascend910B1"]  # The simulator's.
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).upper().removeprefix("HUAWEI").removeprefix("ASCEND")
+
+
+# The family's name stands for its first chip.
+_NAMES = {_key(name): name for name in CHIPS} | {"910B": DEFAULT_CHIP.name}
+
+
+def official_name(typed: str) -> str:
+    """Returns CANN's spelling of a name that a person typed: Ascend910B3 for "ascend 910b3"."""
+    if name := _NAMES.get(_key(typed)):
+        return name
+    model = re.fullmatch(r"(?i)(?:ascend[\s_-]*)?(\d{3}[\w-]*)", typed.strip())
+    return f"Ascend{model[1].upper()}" if model else typed
 
 
 def chip_named(name: str) -> Chip:

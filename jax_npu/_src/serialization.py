@@ -5,7 +5,7 @@
 A section is a name and its contents, each preceded by its length (8 bytes). Numbers are
 little-endian. These three sections keep their meaning for good, and are enough to compile anew:
 
-    origin      JSON: the `compiler` and the `driver`, and the `cpu` features that its kernels need
+    origin      JSON: the `compiler`, `driver` and `chip`, and the `cpu` features that it needs
     stablehlo   the portable module, as JAX handed it over, for any number of devices
     options     an xla.CompileOptionsProto
 
@@ -19,6 +19,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 
+from jax_npu._src import driver
 from jax_npu._src.toolchain import toolchain
 
 MAGIC, VERSION = b"JAX-NPU\0", 1
@@ -62,26 +63,22 @@ def unpack(data: bytes) -> dict[str, bytes]:
     return {name.decode(): contents for name, contents in zip(parts, parts)}
 
 
-def dumps(stored: Stored, has_host_code: bool) -> bytes:
+def _made_by() -> dict[str, str]:
     here = toolchain()
-    cpu = sorted(here.cpu) if has_host_code else []
-    origin = json.dumps({"compiler": here.compiler, "driver": here.driver, "cpu": cpu}).encode()
+    return {"compiler": here.compiler, "driver": here.driver, "chip": driver.chip().name}
+
+
+def dumps(stored: Stored, has_host_code: bool) -> bytes:
+    cpu = sorted(toolchain().cpu) if has_host_code else []
+    origin = json.dumps({**_made_by(), "cpu": cpu}).encode()
     permanent = {"origin": origin, "stablehlo": stored.stablehlo, "options": stored.options}
     return pack({**permanent, **stored.compiled})
 
 
 def loads(data: bytes) -> Stored:
-    sections, here = unpack(data), toolchain()
+    """Keeps the compiled program only if it was made for a process like this one."""
+    sections = unpack(data)
     origin = json.loads(sections.pop("origin"))
-    if origin["driver"] != here.driver:
-        raise ValueError(
-            f"the serialized NPU executable was made for the driver {origin['driver']!r}, "
-            f"and this process uses {here.driver!r}"
-        )
-    if lacking := sorted(set(origin["cpu"]) - here.cpu):
-        raise ValueError(
-            "the serialized NPU executable was made for another CPU: "
-            f"this one lacks {', '.join(lacking)}"
-        )
     stablehlo, options = sections.pop("stablehlo"), sections.pop("options")
-    return Stored(stablehlo, options, sections if origin["compiler"] == here.compiler else {})
+    fits = _made_by().items() <= origin.items() and set(origin["cpu"]) <= toolchain().cpu
+    return Stored(stablehlo, options, sections if fits else {})

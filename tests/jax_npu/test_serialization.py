@@ -65,20 +65,16 @@ def test_every_format_still_opens(fusion, version):
 
 
 @pytest.mark.parametrize(
-    ("origin", "message"),
-    [
-        (
-            {"driver": "CANN 9.0.0"},
-            r"made for the driver 'CANN 9.0.0', and this process uses 'sim'",
-        ),
-        ({"cpu": ["avx1024"]}, "another CPU: this one lacks avx1024"),
-    ],
+    "origin",
+    [{"driver": "CANN 9.0.0"}, {"cpu": ["avx1024"]}, {"chip": "Ascend910B4"}, {"compiler": "0"}],
+    ids=str,
 )
-def test_one_from_elsewhere_is_refused_by_name(origin, message):
-    sections = serialization.unpack(split()[1])
-    sections["origin"] = json.dumps(json.loads(sections["origin"]) | origin).encode()
-    with pytest.raises(JaxRuntimeError, match=message):
+def test_one_from_elsewhere_is_compiled_anew(origin):
+    sections = serialization.unpack(split()[1]) | {"program": b"not for this process"}
+    with pytest.raises(JaxRuntimeError, match="NPU program"):  # One from here is used as it is.
         run(serialization.pack(sections))
+    sections["origin"] = json.dumps(json.loads(sections["origin"]) | origin).encode()
+    assert_same(run(serialization.pack(sections)), EXPECTED)
 
 
 def test_a_later_format_is_refused(monkeypatch):

@@ -76,6 +76,14 @@ def _load_cann() -> Driver:
         raise RuntimeError(
             f"{cann.name} in {cann.home} is too old: it lacks {', '.join(essential)}"
         )
+    if cann.release and cann.release < (8, 5):
+        warnings.warn(
+            f"jax-npu was written from the source of CANN 8.5 and 9, and this is {cann.name}, "
+            "whose operators may refuse calls that those accept. "
+            "`python -m jax_npu check` tries each of them",
+            RuntimeWarning,
+            stacklevel=1,
+        )
     return Driver(cann.name, libraries, missing)
 
 

@@ -41,6 +41,12 @@ class Installation:
         return "CANN of an unknown version"
 
     @property
+    def release(self) -> tuple[int, int] | None:
+        """The first two numbers of its version: (8, 1) for 8.1.RC1."""
+        match = re.match(r"CANN (\d+)\.(\d+)", self.name)
+        return (int(match[1]), int(match[2])) if match else None
+
+    @property
     def libraries(self) -> list[Path]:
         """Each comes after those that it needs."""
         runtime = self._present("acl_rt") or [self._library("ascendcl")]

@@ -30,6 +30,7 @@ KERNEL_CALLS = ["aclrtBinaryLoadFromData", "aclrtLaunchKernelWithHostArgs"]
 def run(code, **env):
     result = run_python(PROLOGUE + textwrap.dedent(code), JAX_NPU_DRIVER="cann", **env)
     assert result.returncode == 0, result.stderr
+    return result
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +61,7 @@ def test_an_older_release_in_a_standard_folder(tmp_path, folder, version, layout
     home = install(
         tmp_path / "Ascend" / folder, version, layout, [*without, "aclnnTan", *KERNEL_CALLS]
     )
-    run(f"""
+    result = run(f"""
         assert jax.default_backend() == "npu"
         assert "driver CANN {version}, fusion off" in jax.devices()[0].client.platform_version
         assert os.environ["ASCEND_OPP_PATH"] == "{home}/opp"
@@ -77,6 +78,15 @@ def test_an_older_release_in_a_standard_folder(tmp_path, folder, version, layout
         with pytest.raises(Exception, match="aclnnTan, which CANN {version} lacks"):
             jnp.tan(np.ones(3))
     """)
+    assert result.stderr.count(f"CANN 8.5 and 9, and this is CANN {version}") == (version < "8.5")
+
+
+@pytest.mark.parametrize(
+    ("version", "release"),
+    [("8.0.RC3.alpha003", (8, 0)), ("8.10.0", (8, 10)), ("10.0.0-beta.1", (10, 0)), ("dev", None)],
+)
+def test_a_release_is_two_numbers(tmp_path, version, release):
+    assert Installation(install(tmp_path, version, {})).release == release
 
 
 def test_the_process_is_shared_with_another_user_of_cann(cann9):

@@ -13,11 +13,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 from jaxlib.mlir.dialects import stablehlo
 
 from jax_npu._src import driver, jax_internals, serialization
+from jax_npu._src.bugs import InternalError, reported_as_ours
 from jax_npu._src.custom import packages
-from jax_npu._src.settings import settings
+from jax_npu._src.settings import settings, warn_of_ignored_variables
 from jax_npu._src.toolchain import Vendors, toolchain, vendors_compiler
 
 if TYPE_CHECKING:
@@ -66,12 +68,13 @@ def _lower(module: Any, options: bytes, card: Chip | None = None) -> _Lowered:
     from xla_lowering.target import Target
 
     cann, dump = driver.load(), _dumper(module)
-    partitioned, layouts = b"", jax_internals.layouts_of(module)
-    if jax_internals.placement_of(options).partitions > 1:
-        module = jax_internals.partition(module, options)
-        partitioned = jax_internals.bytecode(module)
-        dump("partition", module)
-    jax_internals.make_row_major(module, layouts)
+    with reported_as_ours():
+        partitioned, layouts = b"", jax_internals.layouts_of(module)
+        if jax_internals.placement_of(options).partitions > 1:
+            module = jax_internals.partition(module, options)
+            partitioned = jax_internals.bytecode(module)
+            dump("partition", module)
+        jax_internals.make_row_major(module, layouts)
     chip = card or driver.chip()
     is_host = not card and driver.is_simulated() and chip.is_known and toolchain().fusion
     fuses_for_a_card = chip.is_known and (card or not driver.is_simulated())
@@ -85,7 +88,8 @@ def _lower(module: Any, options: bytes, card: Chip | None = None) -> _Lowered:
         from jax_npu._src.trials import Judge
 
         how = dataclasses.replace(how, judge=Judge(options))
-    return _Lowered(partitioned, pipeline.compile_module(module, how, dump), layouts)
+    with reported_as_ours():
+        return _Lowered(partitioned, pipeline.compile_module(module, how, dump), layouts)
 
 
 def _announce_host_steps(report: Report) -> None:
@@ -105,6 +109,7 @@ def _announce_host_steps(report: Report) -> None:
 
 
 def _announce_ignored(code: bytes) -> None:
+    warn_of_ignored_variables()
     if b"control_dep" in code and "@control_dep(" in str(_parse(code)):
         message = "control dependencies are ignored: the NPU orders its work by its cost model"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -125,8 +130,12 @@ def _parse(code: bytes) -> Any:
 
 
 def report_on(module: Any, card: Chip | None = None) -> Report:
+    warn_of_ignored_variables()
     code = jax_internals.portable_artifact(module, stablehlo.get_current_version())
-    return _lower(_parse(code), jax_internals.default_options(module), card).compiled.report
+    try:
+        return _lower(_parse(code), jax_internals.default_options(module), card).compiled.report
+    except InternalError as error:
+        raise jax.errors.JaxRuntimeError(f"INTERNAL: {error}") from None  # As `jit` raises it.
 
 
 @dataclasses.dataclass
@@ -202,20 +211,21 @@ class Compiler:
         report, signature = compiled.report, compiled.signature
         _announce_host_steps(report)
         _announce_ignored(code)
-        flops = report._totals.flops
-        return Executable(
-            code,
-            options,
-            compiled.program.encode(),
-            partitioned,
-            name=_name_of(module),
-            outline=jax_internals.hlo.outline(signature.parameters, signature.results, layouts),
-            costs={"flops": float(flops), "bytes accessed": float(report.bytes_moved)},
-            parameter_layouts=layouts.parameters,
-            result_layouts=layouts.results,
-            has_host_code=bool(compiled.program.binaries) and driver.is_simulated(),
-            host_functions=compiled.host_functions,
-        )
+        with reported_as_ours():
+            flops = report._totals.flops
+            return Executable(
+                code,
+                options,
+                compiled.program.encode(),
+                partitioned,
+                name=_name_of(module),
+                outline=jax_internals.hlo.outline(signature.parameters, signature.results, layouts),
+                costs={"flops": float(flops), "bytes accessed": float(report.bytes_moved)},
+                parameter_layouts=layouts.parameters,
+                result_layouts=layouts.results,
+                has_host_code=bool(compiled.program.binaries) and driver.is_simulated(),
+                host_functions=compiled.host_functions,
+            )
 
     def deserialize(self, data: bytes, options: bytes) -> Executable:
         stored = serialization.loads(data)

@@ -11,6 +11,7 @@ import difflib
 import functools
 import os
 import re
+import warnings
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
@@ -116,3 +117,9 @@ def ignored_variables() -> list[str]:
                 hint = f"The settings are {', '.join(_FIELDS)}."
             sentences.append(f"{name} is not a setting of jax-npu, and is ignored. {hint}")
     return sentences
+
+
+@functools.cache
+def warn_of_ignored_variables() -> None:
+    for sentence in ignored_variables():
+        warnings.warn(sentence, RuntimeWarning, stacklevel=1)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_lowering.errors import InvalidInput
 from xla_lowering.frontend.attributes import parse_dense
 from xla_lowering.frontend.module import Op
 from xla_lowering.frontend.registry import custom_calls, imports
@@ -131,7 +132,7 @@ def ragged_all_to_all(op: Op, x: Value, target: Value, *lists: Value) -> Value:
     attrs: dict[str, Any] = {"groups": groups, "devices": grid.size}
     size, token = len(groups[0]), op.importer.effects
     if lists[0].size % size:
-        raise ValueError(
+        raise InvalidInput(
             f"ragged_all_to_all has {lists[0].size} slices for {size} devices\n  in {op.source}"
         )
     if not (x.size and target.size and lists[0].size):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib.mlir import ir
 
-from xla_lowering.errors import Unsupported
+from xla_lowering.errors import InvalidInput, Unsupported
 from xla_lowering.frontend.attributes import Source, parse_dense, parse_type
 from xla_lowering.frontend.registry import ANY_HANDLER, composites, custom_calls, imports
 from xla_lowering.ir import control, dtypes, ops
@@ -224,7 +224,7 @@ def import_module(module: Any) -> tuple[Graph, Signature]:
     """The graph has one more result than the signature: the token of its last effect."""
     importer = Importer(module)
     if (main := importer.functions.get("main")) is None:
-        raise ValueError("the NPU cannot read this StableHLO: it has no function `main`")
+        raise InvalidInput("the NPU cannot read this StableHLO: it has no function `main`")
     types = tuple(_type_of(x, "an argument") for x in main.regions[0].blocks[0].arguments)
     graph = Graph.trace(lambda *xs: [*importer.call("main", xs, None), importer.effects], types)
     results = tuple(result.type for result in graph.results[:-1])

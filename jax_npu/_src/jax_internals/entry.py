@@ -6,12 +6,14 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from xla_lowering.errors import InvalidInput
+
 
 class Entry:
     def __init__(self, module: Any) -> None:
         functions = ir.SymbolTable(module.operation)
         if "main" not in functions:
-            raise ValueError("the NPU cannot read this StableHLO: it has no function `main`")
+            raise InvalidInput("the NPU cannot read this StableHLO: it has no function `main`")
         self._main: Any = functions["main"]
         self.block = self._main.regions[0].blocks[0]
 

@@ -14,6 +14,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from jax_npu._src.jax_internals.entry import Entry
+from xla_lowering.errors import InvalidInput
 
 ATTRIBUTE = "mhlo.layout_mode"
 # Axes from major to minor. Empty for row-major.
@@ -37,7 +38,7 @@ def inverse(order: Order) -> list[int]:
 def _order(minor_to_major: Sequence[int], value: Any) -> Order:
     order, axes = list(reversed(minor_to_major)), list(range(value.type.rank))
     if sorted(order) != axes:
-        raise ValueError(
+        raise InvalidInput(
             f"a layout's major_to_minor must name each axis of {value.type} once, not {(*order,)}"
         )
     return [] if order == axes else order

@@ -22,6 +22,7 @@ from jax_npu._src.jax_internals.compilation import bytecode, cpu_client
 from jax_npu._src.jax_internals.divisors import hide_divisors, reveal_divisors
 from jax_npu._src.jax_internals.entry import Entry
 from jax_npu._src.jax_internals.memories import hide_placements, reveal_placements
+from xla_lowering.errors import InvalidInput
 
 _LAST_PASS = "spmd-partitioning"
 # JAX states these on the arguments and results, and XLA's module has no place for some.
@@ -121,7 +122,7 @@ def _partitioned_hlo(module: Any, options: Any) -> bytes:
             refusal = error
         for path in Path(folder).glob(f"*.after_{_LAST_PASS}.*.hlo.pb"):
             return protobuf.field(path.read_bytes(), 1)  # xla.HloProto.hlo_module
-    raise ValueError(f"XLA cannot partition this program: {refusal}")
+    raise InvalidInput(f"XLA cannot partition this program: {refusal}")
 
 
 def partition(module: Any, compile_options: bytes) -> Any:

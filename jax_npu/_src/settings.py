@@ -78,6 +78,7 @@ class Settings:
     driver: str = _variable("auto", _choice("auto", "cann", "sim", sim=("simulator",)))
     fusion: str = _variable("auto", _choice("auto", "on", "off", on=_YES, off=_NO))
     graphs: str = _variable("on", _switch)
+    deterministic: bool = _variable(False, _flag)
     host_fallback: str = _variable("warn", _choice("warn", "allow", "error", allow=_YES, error=_NO))
     dump: Path | None = _variable(None, _folder)  # noqa: RUF009
     verify: bool = _variable(False, _flag)

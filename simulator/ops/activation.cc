@@ -49,7 +49,7 @@ std::array<View, 2> HalvesOf(const View& x, int axis) {
 int RequireGated(In x, int64_t dim, In y) {
   RequireType(x, kFloats);
   RequireSameType(x, y);
-  RequireDense({y});
+  RequireDense({x, y});  // Only from 9.0 does the gradient copy a strided input.
   const int axis = Axis(dim, x->rank);
   Require(x->rank > 0 && x->dims[axis] % 2 == 0, "the axis does not split in two");
   RequireShape(y, HalvesOf(*x, axis)[0].shape());
@@ -79,7 +79,6 @@ void PullBackGate(const View& dy, const View& x, int axis, const View& dx) {
 aclnnStatus aclnnSwiGluGetWorkspaceSize(In x, int64_t dim, Out y, uint64_t* size,
                                         aclOpExecutor** executor) {
   return Prepare(__func__, {x, y}, size, executor, [&] {
-    RequireDense({x});
     return [axis = RequireGated(x, dim, y)](Views t) { Gate(t[0], axis, t[1]); };
   });
 }

@@ -192,6 +192,7 @@ aclnnStatus aclnnRmsNormGetWorkspaceSize(In x, In weight, double epsilon, Out y,
                                          uint64_t* size, aclOpExecutor** executor) {
   return Prepare(__func__, {x, weight, y, rstd}, size, executor, [&] {
     RequireAlike({x, y}, kFloats);
+    RequireDense({y, rstd});  // A generated operator ignores the strides of its outputs.
     const int64_t n = RowLength(x, weight->shape());
     RequireParameters(x, weight->shape(), weight, nullptr);
     RequireStatistic(rstd, x, weight->rank, {ACL_FLOAT});
@@ -204,6 +205,7 @@ aclnnStatus aclnnAddRmsNormGetWorkspaceSize(In a, In b, In weight, double epsilo
                                             Out sum, uint64_t* size, aclOpExecutor** executor) {
   return Prepare(__func__, {a, b, weight, y, rstd, sum}, size, executor, [&] {
     RequireAlike({a, b, y, sum}, kFloats);
+    RequireDense({y, rstd, sum});  // Only from 9.0 does it heed the strides of its outputs.
     RequireSameType(a, weight);
     Require(a->size() > 0, "the input is empty");
     const int64_t n = RowLength(a, weight->shape());
@@ -250,6 +252,7 @@ aclnnStatus aclnnRmsNormGradGetWorkspaceSize(In dy, In x, In rstd, In weight, Ou
                                              uint64_t* size, aclOpExecutor** executor) {
   return Prepare(__func__, {dy, x, rstd, weight, dx, dweight}, size, executor, [&] {
     RequireAlike({dy, x, dx}, kFloats);
+    RequireDense({dx, dweight});
     Require(x->size() > 0, "an empty input is not modelled");
     const int64_t n = RowLength(x, weight->shape());
     RequireParameters(x, weight->shape(), weight, nullptr);

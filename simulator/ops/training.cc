@@ -117,7 +117,8 @@ aclnnStatus aclnnCrossEntropyLossGetWorkspaceSize(In logits, In labels, In class
   return Prepare(__func__, operands, size, executor, [&] {
     RequireCrossEntropy(logits, labels, loss, log_p,
                         {class_weights, reduction, ignored, smoothing, z_scale});
-    RequireDense({loss, log_p});
+    RequireDense({logits, labels});  // Only from 9.0 does it copy a strided input.
+    RequireDense({loss, log_p, z_loss, log_total});
     Require(!returns_z, "a 910B has no z-loss");
     for (In unused : {z_loss, log_total}) {
       RequireSameType(unused, logits);

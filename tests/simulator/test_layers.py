@@ -164,6 +164,26 @@ REFUSALS = {
 }
 
 
+ROWS, COLUMN, WEIGHT = zeros(4, 32), zeros(4, 1), zeros(32)
+# A call, and the arguments whose strides some release refuses or ignores.
+CONTIGUOUS = [
+    (cross_entropy(ROWS, zeros(4, dtype=int64)), [1, 2, 9, 10]),
+    (("aclnnSwiGluGrad", zeros(4, 16), ROWS, 1, ROWS), [1, 2, 4]),
+    (("aclnnRmsNorm", ROWS, WEIGHT, 0.01, ROWS, COLUMN), [4, 5]),
+    (("aclnnAddRmsNorm", ROWS, ROWS, WEIGHT, 0.01, ROWS, COLUMN, ROWS), [5, 6, 7]),
+    (("aclnnRmsNormGrad", ROWS, ROWS, COLUMN, WEIGHT, ROWS, WEIGHT), [5, 6]),
+]
+
+
+@pytest.mark.parametrize(("arguments", "positions"), CONTIGUOUS, ids=[x[0] for x, _ in CONTIGUOUS])
+def test_generated_operators_and_strides(card, arguments, positions):
+    call(card, *arguments)
+    for i in positions:
+        strided = np.repeat(arguments[i], 2, 0)[::2]
+        with pytest.raises(Refused, match="not contiguous"):
+            call(card, *arguments[:i], strided, *arguments[i + 1 :])
+
+
 @pytest.mark.parametrize(("arguments", "complaint"), REFUSALS.values(), ids=REFUSALS)
 def test_refusals(card, arguments, complaint):
     with pytest.raises(Refused, match=complaint):

@@ -2,6 +2,7 @@
 
 The library copies a strided operand by itself, on every call. Such a copy becomes a step of its
 own, and so is shared, hoisted and planned into the arena, unless that would only add a launch.
+A few operators refuse such an operand, so their copies are always steps.
 """
 
 from __future__ import annotations
@@ -41,8 +42,16 @@ def whole_targets(out: Value, *operands: Value, in_place: Pairs, **_: Any) -> Va
     return None if whole == operands else remake(out, whole)
 
 
+@selects("call")
+def contiguous_inputs(out: Value, *operands: Value, operator: str, **_: Any) -> Value | None:
+    """The rule that made the call cannot see to this: a later pass may transpose an operand."""
+    if OPERATORS[operator].takes_strides or not (strided := set(_copied(out))):
+        return None
+    return remake(out, [dense(x) if i in strided else x for i, x in enumerate(operands)])
+
+
 def _copied(call: Value) -> Iterator[int]:
-    """Which of its operands the library would copy."""
+    """Which of its operands the library would copy, if it did not refuse them."""
     spec = OPERATORS[call.attrs["operator"]]
     for position, argument in enumerate(call.attrs["arguments"]):
         for slot in argument if isinstance(argument, tuple) else [argument]:

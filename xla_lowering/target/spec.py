@@ -42,6 +42,8 @@ class OperatorSpec:
     start: Start = Start.PLAIN
     free_view: Callable[[int, Descriptor], bool] | None = None
     """Whether it reads a strided input, at this position, where it lies."""
+    takes_strides: bool = True
+    """False if some release refuses a strided input, where most operators copy it."""
     repeatable: bool = True
     """False if no executor of it can be kept. Its kernels can rule that out too."""
     since: str | None = None

@@ -137,7 +137,7 @@ declare(
        _attention_gradient, engine=Engine.CUBE, max_rank=4),
     Op("aclnnIncreFlashAttentionV4",
        f"In Ins Ins In In Ints {'In ' * 9}int64_t double char* int64_t int64_t int64_t Out",
-       (F16, BF16), _decode, engine=Engine.CUBE, max_rank=4),
+       (F16, BF16), _decode, engine=Engine.CUBE, max_rank=4, takes_strides=False),
 
     Op("aclnnRotaryPositionEmbedding", "In In In int64_t Out", FLOATS, max_rank=4, work=8),
     Op("aclnnRotaryPositionEmbeddingGrad", "In In In In int64_t Out Out Out", FLOATS,

@@ -46,8 +46,8 @@ declare(
     Op("aclnnGeluBackwardV2", "In In char* Out", FLOATS, _gelu_gradient, work=40),
     Op("aclnnSilu", "In Out", FLOATS, "Swish", work=12),
     Op("aclnnSiluBackward", "In In Out", FLOATS, "SiluGrad", work=16),
-    Op("aclnnSwiGlu", "In int64_t Out", FLOATS, work=7),
-    Op("aclnnSwiGluGrad", "In In int64_t Out", FLOATS, work=10),
+    Op("aclnnSwiGlu", "In int64_t Out", FLOATS, work=7, takes_strides=False),
+    Op("aclnnSwiGluGrad", "In In int64_t Out", FLOATS, work=10, takes_strides=False),
 
     _on_rows("aclnnSoftmax", "In int64_t Out", "SoftmaxV2", 60, REALS),
     _on_rows("aclnnSoftmaxBackward", "In In int64_t Out", "SoftmaxGrad", 60),

@@ -21,7 +21,7 @@ def _adam_w(t: Trace, p: Descriptor, m: Descriptor, v: Descriptor, *rest: Any) -
 # fmt: off
 declare(
     Op("aclnnCrossEntropyLoss", "In In In char* int64_t double double bool Out Out Out Out", FLOATS,
-       max_rank=2, work=60, start=Start.STAGED),
+       max_rank=2, work=60, start=Start.STAGED, takes_strides=False),
     Op("aclnnCrossEntropyLossGrad", "In In In In In In char* int64_t double double Out", FLOATS,
        max_rank=2, work=12),
     Op("aclnnApplyAdamWV2", "InOut InOut InOut InOut In In float float float float float bool bool",

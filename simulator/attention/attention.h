@@ -15,7 +15,7 @@ struct Band {
   int64_t before = kUnbounded, after = kUnbounded;
 };
 
-// softmax((q k + bias) * scale) v
+// softmax((q k + bias) * scale) v, or with the bias added after the scale.
 struct Attention {
   int64_t group() const { return q.dims[1] / k.dims[1]; }
 
@@ -23,6 +23,7 @@ struct Attention {
   View bias, mask;  // [batch, head, query, key], or without data. The mask's nonzero bytes hide.
   float scale;
   Band band{};
+  bool scales_bias = true;
 };
 
 // What the gradient needs of the result. A statistic is [batch, head, query, copies].

@@ -75,10 +75,11 @@ Panel::Panel(const Attention& job, int64_t index)
 
 void Panel::Score(Block scores, const PackedHeads& keys, int64_t key) const {
   products.Set(scores, keys.ToSumFeatures(key_head, key, scores.rows), factor_);
-  if (job.bias.data) AddBias(scores, key);
+  if (job.bias.data && job.scales_bias) AddBias(scores, key);
   WidelyVectorised([=, scale = job.scale] {
     for (int64_t i = 0; i < scores.size(); ++i) scores.data[i] *= scale;
   });
+  if (job.bias.data && !job.scales_bias) AddBias(scores, key);
   if (job.mask.data) ApplyMask(scores, key);
   ApplyBand(scores, key);
 }

@@ -10,6 +10,8 @@ namespace {
 
 enum SparseMode { kMaskAndBand, kMaskAlone, kCausalFromTop, kCausalFromBottom, kBandFromBottom };
 
+enum BiasType { kBiasAfterScale, kBiasBeforeScale };
+
 constexpr int64_t kTriangleSide = 2048;
 
 class HeadOrder {
@@ -49,7 +51,7 @@ struct TrainingCall {
   double scale, keep;
   int64_t before, after, heads;
   const char* layout;
-  int64_t precision, mode;
+  int64_t precision, mode, bias_type;
 };
 
 Band BandOf(const TrainingCall& call, int64_t queries, int64_t keys) {
@@ -102,7 +104,7 @@ void ConfirmTriangle(const View& mask, int64_t reach) {
 // What is left of a call once it has been checked.
 struct TrainingPlan {
   Attention Bind(const View& q, const View& k, const View& v, const View& bias, View mask) const {
-    Attention job{order(q), order(k), order(v), {}, {}, scale, band};
+    Attention job{order(q), order(k), order(v), {}, {}, scale, band, scales_bias};
     View scores = job.q;
     scores.dims[3] = job.k.dims[2];
     if (bias.data) job.bias = bias.BroadcastTo(scores);
@@ -118,7 +120,7 @@ struct TrainingPlan {
   HeadOrder order;
   float scale;
   Band band;
-  bool compressed;
+  bool compressed, scales_bias;
 };
 
 void RequireOneOf(In tensor, std::initializer_list<Shape> shapes, const char* complaint) {
@@ -141,6 +143,9 @@ TrainingPlan RequireTraining(const TrainingCall& call) {
   Require(call.mask || call.mode == kMaskAndBand, "a sparse mode does nothing without its mask");
   RequireAlike({call.greatest, call.total}, {ACL_FLOAT});
   RequireShape(call.greatest, {b, n, queries, 8});
+  const bool scales_bias = call.bias_type == kBiasBeforeScale;
+  Require(scales_bias || call.bias_type == kBiasAfterScale, "only a pseType of 0 or 1 is modelled");
+  Require(scales_bias || call.bias, "a pseType of 0 needs its bias");
   if (call.bias) {
     RequireSameType(call.bias, call.q);
     RequireOneOf(call.bias, {{b, n, queries, keys}, {1, n, queries, keys}, {b, n, 1, keys}},
@@ -156,7 +161,8 @@ TrainingPlan RequireTraining(const TrainingCall& call) {
         {{queries, keys}, {1, 1, queries, keys}, {b, 1, queries, keys}, {b, n, queries, keys}},
         "the mask has the wrong shape");
   }
-  return {order, static_cast<float>(call.scale), BandOf(call, queries, keys), compressed};
+  return {order, static_cast<float>(call.scale), BandOf(call, queries, keys), compressed,
+          scales_bias};
 }
 
 void RequireUnused(In tensor) {
@@ -202,6 +208,87 @@ void ListAttentionGradient(InnerKernels& kernels, const TrainingCall& call) {
   kernels.Run("Slice", 3 * pads + pads_values);
 }
 
+// What no version of either operator is given here.
+struct Unmodelled {
+  void RequireNone() const {
+    RequireAbsent({dropped, padding, prefix}, "dropout, padding masks and prefixes");
+    RequireAbsent({query_start, key_start}, "the starts of an ALiBi bias");
+  }
+
+  In dropped, padding;
+  Ints prefix, query_start = nullptr, key_start = nullptr;
+};
+
+struct Forward {
+  Out greatest, total, weights, y;
+};
+
+struct Backward {
+  In dy, weights;
+  Out dq, dk, dv, dbias;
+};
+
+aclnnStatus PrepareAttention(const char* name, const TrainingCall& call, Unmodelled rest,
+                             Forward out, uint64_t* size, aclOpExecutor** executor) {
+  const std::vector<Operand> operands{call.q,
+                                      call.k,
+                                      call.v,
+                                      Optional(call.bias),
+                                      Optional(rest.dropped),
+                                      Optional(rest.padding),
+                                      Optional(call.mask),
+                                      out.greatest,
+                                      out.total,
+                                      Optional(out.weights),
+                                      out.y};
+  const auto check = [&] {
+    rest.RequireNone();
+    RequireUnused(out.weights);
+    return [plan = RequireTraining(call)](Views t) {
+      Attend(plan.Bind(t[0], t[1], t[2], t[3], t[6]), {plan.order(t[10]), t[7], t[8]});
+    };
+  };
+  const auto inner = [&](InnerKernels& kernels) { ListAttention(kernels, call); };
+  return Prepare(name, operands, size, executor, check, {.inner = inner});
+}
+
+aclnnStatus PrepareGradient(const char* name, const TrainingCall& call, Unmodelled rest,
+                            Backward own, uint64_t* size, aclOpExecutor** executor) {
+  const std::vector<Operand> operands{call.q,
+                                      call.k,
+                                      call.v,
+                                      own.dy,
+                                      Optional(call.bias),
+                                      Optional(rest.dropped),
+                                      Optional(rest.padding),
+                                      Optional(call.mask),
+                                      call.greatest,
+                                      call.total,
+                                      Optional(own.weights),
+                                      call.y,
+                                      own.dq,
+                                      own.dk,
+                                      own.dv,
+                                      Optional(own.dbias)};
+  const auto check = [&] {
+    rest.RequireNone();
+    for (In reserved : {own.weights, In{own.dbias}}) RequireUnused(reserved);
+    const TrainingPlan plan = RequireTraining(call);
+    for (auto [x, gradient] : {std::pair<In, In>{call.q, own.dq},
+                               {call.k, own.dk},
+                               {call.v, own.dv},
+                               {call.y, own.dy}}) {
+      RequireAlike({x, gradient}, kFloats);
+    }
+    return [plan, order = plan.order](Views t) {
+      PullBackAttention(plan.Bind(t[0], t[1], t[2], t[4], t[7]), {order(t[11]), t[8], t[9]},
+                        order(t[3]), order(t[12]), order(t[13]), order(t[14]));
+    };
+  };
+  const auto inner = [&](InnerKernels& kernels) { ListAttentionGradient(kernels, call); };
+  return Prepare(name, operands, size, executor, check, {.inner = inner});
+}
+
 }  // namespace
 
 aclnnStatus aclnnFlashAttentionScoreGetWorkspaceSize(In q, In k, In v, In bias, In dropped,
@@ -211,28 +298,22 @@ aclnnStatus aclnnFlashAttentionScoreGetWorkspaceSize(In q, In k, In v, In bias, 
                                                      int64_t mode, Out greatest, Out total,
                                                      Out weights, Out y, uint64_t* size,
                                                      aclOpExecutor** executor) {
-  const TrainingCall call{q,     k,    v,      bias,  mask,  greatest, total,     y,
-                          scale, keep, before, after, heads, layout,   precision, mode};
-  const std::vector<Operand> operands{q,
-                                      k,
-                                      v,
-                                      Optional(bias),
-                                      Optional(dropped),
-                                      Optional(padding),
-                                      Optional(mask),
-                                      greatest,
-                                      total,
-                                      Optional(weights),
-                                      y};
-  const auto check = [&] {
-    RequireAbsent({dropped, padding, prefix}, "dropout, padding masks and prefixes");
-    RequireUnused(weights);
-    return [plan = RequireTraining(call)](Views t) {
-      Attend(plan.Bind(t[0], t[1], t[2], t[3], t[6]), {plan.order(t[10]), t[7], t[8]});
-    };
-  };
-  const auto inner = [&](InnerKernels& kernels) { ListAttention(kernels, call); };
-  return Prepare(__func__, operands, size, executor, check, {.inner = inner});
+  const TrainingCall call{
+      q,      k,     v,     bias,   mask,      greatest, total,           y, scale, keep,
+      before, after, heads, layout, precision, mode,     kBiasBeforeScale};
+  return PrepareAttention(__func__, call, {dropped, padding, prefix}, {greatest, total, weights, y},
+                          size, executor);
+}
+
+aclnnStatus aclnnFlashAttentionScoreV2GetWorkspaceSize(
+    In q, In k, In v, In bias, In dropped, In padding, In mask, Ints prefix, Ints query_start,
+    Ints key_start, double scale, double keep, int64_t before, int64_t after, int64_t heads,
+    char* layout, int64_t precision, int64_t mode, int64_t bias_type, Out greatest, Out total,
+    Out weights, Out y, uint64_t* size, aclOpExecutor** executor) {
+  const TrainingCall call{q,    k,      v,     bias,  mask,   greatest,  total, y,        scale,
+                          keep, before, after, heads, layout, precision, mode,  bias_type};
+  return PrepareAttention(__func__, call, {dropped, padding, prefix, query_start, key_start},
+                          {greatest, total, weights, y}, size, executor);
 }
 
 aclnnStatus aclnnFlashAttentionScoreGradGetWorkspaceSize(
@@ -240,38 +321,23 @@ aclnnStatus aclnnFlashAttentionScoreGradGetWorkspaceSize(
     In weights, In y, Ints prefix, double scale, double keep, int64_t before, int64_t after,
     int64_t heads, char* layout, int64_t precision, int64_t mode, Out dq, Out dk, Out dv, Out dbias,
     uint64_t* size, aclOpExecutor** executor) {
-  const TrainingCall call{q,     k,    v,      bias,  mask,  greatest, total,     y,
-                          scale, keep, before, after, heads, layout,   precision, mode};
-  const std::vector<Operand> operands{q,
-                                      k,
-                                      v,
-                                      dy,
-                                      Optional(bias),
-                                      Optional(dropped),
-                                      Optional(padding),
-                                      Optional(mask),
-                                      greatest,
-                                      total,
-                                      Optional(weights),
-                                      y,
-                                      dq,
-                                      dk,
-                                      dv,
-                                      Optional(dbias)};
-  const auto check = [&] {
-    RequireAbsent({dropped, padding, prefix}, "dropout, padding masks and prefixes");
-    for (In reserved : {weights, In{dbias}}) RequireUnused(reserved);
-    const TrainingPlan plan = RequireTraining(call);
-    for (auto [x, gradient] : {std::pair<In, In>{q, dq}, {k, dk}, {v, dv}, {y, dy}}) {
-      RequireAlike({x, gradient}, kFloats);
-    }
-    return [plan, order = plan.order](Views t) {
-      PullBackAttention(plan.Bind(t[0], t[1], t[2], t[4], t[7]), {order(t[11]), t[8], t[9]},
-                        order(t[3]), order(t[12]), order(t[13]), order(t[14]));
-    };
-  };
-  const auto inner = [&](InnerKernels& kernels) { ListAttentionGradient(kernels, call); };
-  return Prepare(__func__, operands, size, executor, check, {.inner = inner});
+  const TrainingCall call{
+      q,      k,     v,     bias,   mask,      greatest, total,           y, scale, keep,
+      before, after, heads, layout, precision, mode,     kBiasBeforeScale};
+  return PrepareGradient(__func__, call, {dropped, padding, prefix},
+                         {dy, weights, dq, dk, dv, dbias}, size, executor);
+}
+
+aclnnStatus aclnnFlashAttentionScoreGradV2GetWorkspaceSize(
+    In q, In k, In v, In dy, In bias, In dropped, In padding, In mask, In greatest, In total,
+    In weights, In y, Ints prefix, Ints query_start, Ints key_start, double scale, double keep,
+    int64_t before, int64_t after, int64_t heads, char* layout, int64_t precision, int64_t mode,
+    int64_t bias_type, Out dq, Out dk, Out dv, Out dbias, uint64_t* size,
+    aclOpExecutor** executor) {
+  const TrainingCall call{q,    k,      v,     bias,  mask,   greatest,  total, y,        scale,
+                          keep, before, after, heads, layout, precision, mode,  bias_type};
+  return PrepareGradient(__func__, call, {dropped, padding, prefix, query_start, key_start},
+                         {dy, weights, dq, dk, dv, dbias}, size, executor);
 }
 
 aclnnStatus aclnnIncreFlashAttentionV4GetWorkspaceSize(

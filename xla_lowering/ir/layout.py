@@ -54,6 +54,8 @@ class Layout(NamedTuple):
 
     def transposed(self, order: Sequence[int]) -> Layout:
         shape, strides, offset = self
+        if sorted(order) != list(range(len(shape))):
+            raise ValueError(f"{tuple(order)} is no permutation of the axes of {shape}")
         return Layout(tuple(shape[a] for a in order), tuple(strides[a] for a in order), offset)
 
     def subscripted(self, key: Any) -> Layout:

@@ -56,6 +56,13 @@ def select(condition: Value, on_true: Operand, on_false: Operand) -> Value:
     return make("select", values, dtype, values[0].shape)
 
 
+def select_in_order(condition: Value, x: Value, other: Operand) -> Value:
+    """`select(condition, x, other)`, lying as `x` does."""
+    order = views.memory_order(x)
+    chosen = select(*(each.transpose(order) for each in aligned([condition, x, other], x.dtype)))
+    return views.untranspose(chosen, order)
+
+
 def maximum(a: Operand, b: Operand) -> Value:
     return apply("maximum", a, b)
 

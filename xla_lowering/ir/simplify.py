@@ -187,7 +187,8 @@ def known_choice(out: Value, condition: Value, on_true: Value, on_false: Value) 
         return on_true if known else on_false
     if out.dtype is BOOL and (ops.scalar_of(on_true), ops.scalar_of(on_false)) == (True, False):
         return condition
-    return on_true if on_true is on_false else None
+    is_one_number = ops.scalar_of(on_true) is not None and on_true.base.attrs == on_false.base.attrs
+    return on_true if on_true is on_false or is_one_number else None
 
 
 @simplifies("take")

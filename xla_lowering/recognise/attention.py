@@ -15,7 +15,8 @@ from xla_lowering.ir.graph import parameter, same
 from xla_lowering.ir.matching import Match, Users
 from xla_lowering.ir.value import Value, make, make_many
 from xla_lowering.recognise.blocks import in_blocks
-from xla_lowering.recognise.hiding import Hiding, Step
+from xla_lowering.recognise.empty_rows import EmptyRows
+from xla_lowering.recognise.masking import Masking, Step, masking
 from xla_lowering.recognise.scores import WIDTH, Labelled, Order, Product, Scores, Unfit, expect
 from xla_lowering.recognise.tables import layers
 
@@ -144,6 +145,9 @@ class _Reader:
         for product in self.exits:
             chain, over_keys = self._chain(product.first.value), key in product.second.order
             other = (self._keys if over_keys else self._queries)(product.second)
+            # It sums over the keys or over the queries, and over nothing else.
+            kept = self.of_queries if over_keys else self.of_keys
+            expect(sorted(product.result.order) == sorted(sum(kept, ())))
             if chain.origin is softmax:
                 of_weights.append(chain)
                 (values if over_keys else cotangents).append(other)
@@ -167,10 +171,12 @@ class _Reader:
         arrays = [self.q, self.k, values[0], *cotangents[:1]]
         ends = [x.result.value for products in results.values() for x in products]
         types = {x.dtype for x in arrays} | set(map(self._final_type, ends))
-        # The weights are rounded to this type, which a gradient in float32 would notice.
-        dtype = types.pop() if len(types) == 1 and (is_rounded or not cotangents) else F32
-        hiding = Hiding.of(self.logits.steps, (*self.q.shape[:-1], self.k.shape[2]), dtype)
-        yield from self._replace(results, arrays, dataclasses.replace(hiding, zeroes=zeroes))
+        # The weights are rounded to this type, which a gradient in float32 would notice. The
+        # queries take a scale that is not known, and must not be rounded after it.
+        is_narrow = len(types) == 1 and (is_rounded or not cotangents) and not self.logits.factors
+        shape = (*self.q.shape[:-1], self.k.shape[2])
+        masks = masking(self.logits.steps, shape, types.pop() if is_narrow else F32)
+        yield from self._replace(results, arrays, masks, zeroes)
 
     def _final_type(self, x: Value) -> DType:
         while (
@@ -182,7 +188,7 @@ class _Reader:
         return x.dtype
 
     def _replace(
-        self, results: dict[str, list[Product]], arrays: list[Value], hiding: Hiding
+        self, results: dict[str, list[Product]], arrays: list[Value], masks: Masking, clears: bool
     ) -> Iterator[Match]:
         heads, chain = self.k.shape[1], self.logits
         of_keys = [x.result for name in ("dk", "dv") for x in results[name]]
@@ -194,41 +200,40 @@ class _Reader:
         sums = {x: self._sum_over_repeats(x, repeats) for x in of_keys} if repeats > 1 else {}
         if None in sums.values():
             repeats, sums = 1, {}
-        inputs = [*arrays[:3], *(x.side for x in chain.factors), *hiding.inputs]
+        inputs = [*arrays[:3], *(x.side for x in chain.factors), *masks.inputs]
 
         def compute(name: str, q: Value, k: Value, v: Value, *rest: Value) -> Value:
             def scaled(x: Value) -> Value:
-                steps = [(f.op, s.astype(F32)) for f, s in zip(chain.factors, rest)]
-                factor = functools.reduce(
-                    lambda y, step: ops.apply(step[0], y, step[1]), steps, one
-                )
-                return x if ops.scalar_of(factor) == 1 else (x.astype(F32) * factor).astype(x.dtype)
+                for step, factor in zip(chain.factors, rest):
+                    x = ops.apply(step.op, x, factor.astype(F32))
+                return x
 
             def grouped(x: Value) -> Value:
-                return x.reshape(x.shape[0], heads // repeats, -1, *x.shape[3:])
+                return views.converted(x, masks.dtype).reshape(*groups, *x.shape[3:])
 
-            # The operator would scale a bias too, so then the queries take the scale.
-            one = ops.constant(chain.scale if hiding.has_bias else 1, F32)
-            rows = hiding.rows(*rest[len(chain.factors) : len(inputs) - 3])
-            q = rows.queries(scaled(q.astype(hiding.dtype)))
-            k, v = (x.astype(hiding.dtype)[:, ::repeats] for x in (k, v))
-            operands = [grouped(q), k, v, grouped(rows.hidden), grouped(rows.bias)]
-            attrs: dict[str, Any] = {
-                "scale": 1.0 if hiding.has_bias else float(chain.scale),
-                "band": hiding.band,
-            }
+            groups = q.shape[0], heads // repeats, q.shape[2] * repeats
+            k, v = (views.converted(x[:, ::repeats], masks.dtype) for x in (k, v))
+            sides = rest[len(chain.factors) : len(inputs) - 3]
+            keys = masks.keys(k, v, (*groups, q.shape[3], k.shape[2]), sides, clears)
+            rows = EmptyRows(keys, has_gradient=len(arrays) > 3)
+            queries = rows.queries(scaled(grouped(q)))
+            operands = [queries, rows.fresh_keys(), keys.v, rows.mask(), keys.bias]
+            attrs: dict[str, Any] = {"scale": float(chain.scale), "band": keys.band}
             if name == "y":
-                y = make(
-                    "attention", operands, q.dtype, (*operands[0].shape[:-1], v.shape[-1]), **attrs
-                )
-                return rows.result(y.reshape(*q.shape[:-1], -1))
-            operands.append(grouped(rows.cotangent(rest[-1].astype(q.dtype))))
+                shape = (*queries.shape[:-1], v.shape[-1])
+                y = make("attention", operands, masks.dtype, shape, **attrs)
+                return rows.result(y).reshape(*q.shape[:-1], -1)
+            operands.append(rows.cotangent(grouped(rest[-1])))
             dq, dk, dv = make_many(
                 "attention_gradient", operands, [x.type for x in operands[:3]], **attrs
             )
             if name == "dq":
-                return scaled(rows.query_gradient(dq.reshape(*q.shape)))
-            x = dk if name == "dk" else rows.value_gradient(dv)
+                return scaled(rows.query_gradient(dq)).reshape(*q.shape)
+            x = (
+                keys.key_gradient(dk)
+                if name == "dk"
+                else keys.value_gradient(rows.value_gradient(dv))
+            )
             spread = x[:, :, None].broadcast_to((*x.shape[:2], repeats, *x.shape[2:]))
             return spread.reshape(x.shape[0], heads, *x.shape[2:])
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Band
-from xla_lowering.ir.dtypes import BOOL, F32, HALVES, I8, I32
+from xla_lowering.ir.dtypes import BF16, BOOL, F32, HALVES, I8, I32
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Value, bundle
@@ -18,7 +19,11 @@ from xla_lowering.program import Real
 from xla_lowering.select.library import Out, call, call_many, contiguous, is_contiguous
 from xla_lowering.select.tables import Declined, offers, require
 from xla_lowering.target import Target
-from xla_lowering.target.operators.attention import BAND_FROM_BOTTOM, MASK_AND_BAND
+from xla_lowering.target.operators.attention import (
+    BAND_FROM_BOTTOM,
+    BIAS_AFTER_SCALE,
+    MASK_AND_BAND,
+)
 
 _WIDEST, _MOST_HEADS, _LONGEST, _LARGEST_BATCH = 512, 256, 1 << 20, 1 << 16
 _LARGEST_GROUP, _MOST_QUERIES = 64, 8  # In decoding.
@@ -61,20 +66,26 @@ class _Heads:
         return (x.transpose([0, 2, 1, 3]) if self.is_bsnd else x).reshape(*like.shape[:-1], -1)
 
 
-def _by_head(x: Value, batch_alone: bool) -> Value:
-    """A mask or a bias, with one entry for all the batch or all the heads where that is allowed."""
-    whole = x.reshape(x.shape[0], -1, *x.shape[3:])
-    by_batch, *by_head = x.layout.strides[:3]
-    if batch_alone:
-        return whole if by_batch else whole[:1]
-    return whole if any(by_head) else x[: None if by_batch else 1, 0, :1]
+def _by_head(hidden: Value) -> Value:
+    """Returns a mask with one entry for all the heads, and for all the batch, if it may."""
+    by_batch, *by_head = hidden.layout.strides[:3]
+    if any(by_head):
+        return hidden.reshape(hidden.shape[0], -1, *hidden.shape[3:])
+    return hidden[: None if by_batch else 1, 0, :1]
+
+
+def _pse(bias: Value) -> Value:
+    """Returns a bias with one entry for all the queries, or else for all the batch, if it may."""
+    by_batch, _, _, by_query, _ = bias.layout.strides
+    distinct = bias[: None if by_batch else 1] if by_query else bias[:, :, :, :1]
+    return distinct.reshape(distinct.shape[0], -1, *distinct.shape[3:])
 
 
 def _masking(hidden: Value, band: Band) -> tuple[Value | None, int, int, int]:
     """The mask, how far it shows keys behind and ahead of a query, and the sparse mode."""
     (queries, keys), far = hidden.shape[-2:], I32.highest
     if band == Band():
-        return None if ops.is_zero(hidden) else _by_head(hidden, False), far, far, MASK_AND_BAND
+        return None if ops.is_zero(hidden) else _by_head(hidden), far, far, MASK_AND_BAND
     least, most = int(max(band.least, -queries)), int(min(band.most, keys))
     if queries * keys > _TRIANGLE**2:
         triangle = ops.constant(~np.tri(_TRIANGLE, dtype=bool), BOOL)
@@ -83,21 +94,40 @@ def _masking(hidden: Value, band: Band) -> tuple[Value | None, int, int, int]:
     return ops.constant(~shown, BOOL), -least, most, MASK_AND_BAND
 
 
-def _flash(
-    q: Value, k: Value, v: Value, hidden: Value, bias: Value, scale: float, band: Band
-) -> tuple[_Heads, list[Value], list[Any], list[Any], list[Value]]:
-    """The layout, three runs of the arguments, and the maxima, the sums and the result."""
-    heads, count = _Heads.of(q, k, v), q.shape[1] * q.shape[2]
-    mask, behind, ahead, mode = _masking(hidden, band)
-    tensors = list(map(heads.given, (q, k, v)))
-    masks = [None if ops.is_zero(bias) else _by_head(bias, True), None, None, mask]
-    how = [None, Real.of(scale), Real.of(1), behind, ahead, count, heads.name, 0, mode]
-    statistic = Out(F32, (q.shape[0], count, q.shape[3], 8))
-    y = Out(q.dtype, (*tensors[0].shape[:-1], v.shape[-1]))
-    results = call_many(
-        "aclnnFlashAttentionScore", *tensors, *masks, *how, statistic, statistic, None, y
-    )
-    return heads, tensors, masks, how, results
+class _Flash:
+    """The call of the operator for training, and that of its gradient.
+
+    The first version scales the bias with the scores, so the queries take the scale if that does
+    not round them to 16 bits. The second scales first, but its gradient has fewer kernels to
+    choose from.
+    """
+
+    def __init__(self, operands: Sequence[Value], scale: float, band: Band) -> None:
+        q, k, v, hidden, bias = operands
+        self.heads, self.like, count = _Heads.of(q, k, v), (q, k, v), q.shape[1] * q.shape[2]
+        pse = None if ops.is_zero(bias) else _pse(bias)
+        is_exact = q.dtype is F32 or (q.dtype is BF16 and abs(math.frexp(scale)[0]) == 0.5)
+        self.of_queries, scale = (scale, 1) if pse is not None and is_exact else (1, scale)
+        self.version = "" if pse is None or scale == 1 else "V2"
+        mask, behind, ahead, mode = _masking(hidden, band)
+        q, k, v = map(self.heads.given, (q, k, v))
+        self.tensors, self.masks = [q * self.of_queries, k, v], [pse, None, None, mask]
+        how = [Real.of(scale), Real.of(1), behind, ahead, count, self.heads.name, 0, mode]
+        self.how = [None, None, None, *how, BIAS_AFTER_SCALE] if self.version else [None, *how]
+        statistic = Out(F32, (q.shape[0], count, hidden.shape[3], 8))
+        y = Out(q.dtype, (*q.shape[:-1], v.shape[-1]))
+        arguments = *self.tensors, *self.masks, *self.how, statistic, statistic, None, y
+        self.results = call_many(f"aclnnFlashAttentionScore{self.version}", *arguments)
+
+    def result(self) -> Value:
+        return self.heads.taken(self.results[2], self.like[0])
+
+    def gradients(self, dy: Value) -> list[Value]:
+        highest, total, y = self.results
+        inputs = *self.tensors, self.heads.given(dy), *self.masks, highest, total, None, y
+        arguments = *inputs, *self.how, *(Out(*x.type) for x in self.tensors), None
+        dq, dk, dv = call_many(f"aclnnFlashAttentionScoreGrad{self.version}", *arguments)
+        return list(map(self.heads.taken, (dq * self.of_queries, dk, dv), self.like))
 
 
 def _by_batch(hidden: Value) -> Value:
@@ -129,8 +159,7 @@ def attention(target: Target, out: Value, *operands: Value, scale: float, band: 
     if band == Band() and ops.is_zero(bias) and target.has("aclnnIncreFlashAttentionV4"):
         with contextlib.suppress(Declined):
             return _decoding(q, k, v, hidden, scale)
-    heads, *_, (_, _, y) = _flash(q, k, v, hidden, bias, scale, band)
-    return heads.taken(y, q)
+    return _Flash(operands, scale, band).result()
 
 
 @offers("attention_gradient")
@@ -138,20 +167,7 @@ def attention_gradient(
     out: Value, *operands: Value, outputs: Outputs, scale: float, band: Band
 ) -> Value:
     """The forward call is the same node as that of the result, if the program has that too."""
-    q, k, v, hidden, bias, dy = operands
-    heads, tensors, masks, how, (highest, total, y) = _flash(q, k, v, hidden, bias, scale, band)
-    saved, results = (highest, total, None, y), (Out(*x.type) for x in tensors)
-    gradients = call_many(
-        "aclnnFlashAttentionScoreGrad",
-        *tensors,
-        heads.given(dy),
-        *masks,
-        *saved,
-        *how,
-        *results,
-        None,
-    )
-    return bundle(list(map(heads.taken, gradients, (q, k, v))))
+    return bundle(_Flash(operands[:-1], scale, band).gradients(operands[-1]))
 
 
 def pays_on_the_host(graph: Graph) -> bool:

@@ -151,8 +151,11 @@ def apply(op: str, dtype: DType, *operands: Reg) -> Reg:
     """`dtype` is the result's."""
     if op == "select":
         return select(*operands)
-    if op in ("convert", "bitcast"):
-        return convert(operands[0], dtype) if op == "convert" else operands[0].bitcast(dtype)
+    # A boolean is a byte of 0 or 1 in memory, but one bit in a register.
+    if op == "convert" or (op == "bitcast" and BOOL in (dtype, operands[0].dtype)):
+        return convert(operands[0], dtype)
+    if op == "bitcast":
+        return operands[0].bitcast(dtype)
     if dtype in HALVES and op in ("negate", "abs"):
         bits = operands[0].bitcast(U16)
         return (bits ^ 0x8000 if op == "negate" else bits & 0x7FFF).bitcast(dtype)

@@ -70,8 +70,8 @@ def _(out: Value, *operands: Value, scale: float, band: Band, outputs: Outputs =
     """softmax(q kᵀ * scale + bias) v, over the keys that are in the band and not hidden.
 
     q is [batch, heads, group, queries, width], and k and v are [batch, heads, keys, width]. Each
-    row has a key, and a band comes with no other mask. A bias is finite, and its scale is 1. The
-    gradient also takes a cotangent, and gives those of q, k and v.
+    row has a key, and a band comes with no other mask. No bias is as low as the lowest float32.
+    The gradient also takes a cotangent, and gives those of q, k and v.
     """
     q, k, v, hidden, bias, *_ = operands
     fits = k.shape == (*q.shape[:2], v.shape[2], q.shape[4]) and q.dtype is k.dtype is v.dtype

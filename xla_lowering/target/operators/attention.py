@@ -16,6 +16,7 @@ from xla_lowering.target.trace import Results, Trace
 
 # The values of sparseMode. The last three take a fixed triangle for a mask.
 MASK_AND_BAND, MASK_ALONE, CAUSAL_FROM_TOP, CAUSAL_FROM_BOTTOM, BAND_FROM_BOTTOM = range(5)
+BIAS_AFTER_SCALE = 0  # A value of pseType.
 
 
 class _Options(NamedTuple):
@@ -114,6 +115,15 @@ def _attention_gradient(
     return [*_resized(t, d, dq, dk), dv, *([unused] if unused else [])]
 
 
+def _attention_v2(t: Trace, *arguments: Any) -> Results:
+    """It adds where an ALiBi bias starts, and pseType. Neither changes the kernels."""
+    return _attention(t, *arguments[:8], *arguments[10:18], *arguments[19:])
+
+
+def _attention_gradient_v2(t: Trace, *arguments: Any) -> Results:
+    return _attention_gradient(t, *arguments[:13], *arguments[15:23], *arguments[24:])
+
+
 def _decode(t: Trace, q: Descriptor, keys: Results, values: Results, *rest: Any) -> Results:
     _, mask, *_, layout, _, _, _, y = rest
     flops = 4 * q.size * keys[0].shape[layout.index("S")]
@@ -128,6 +138,7 @@ def _rotation_gradient(t: Trace, *arguments: Any) -> Results:
 
 
 _ATTRIBUTES = "Ints double double int64_t int64_t int64_t char* int64_t int64_t"
+_ATTRIBUTES_V2 = f"Ints Ints {_ATTRIBUTES} int64_t"
 
 # fmt: off
 declare(
@@ -135,6 +146,10 @@ declare(
        engine=Engine.CUBE, max_rank=4),
     Op("aclnnFlashAttentionScoreGrad", f"{'In ' * 12}{_ATTRIBUTES} Out Out Out Out", FLOATS,
        _attention_gradient, engine=Engine.CUBE, max_rank=4),
+    Op("aclnnFlashAttentionScoreV2", f"{'In ' * 7}{_ATTRIBUTES_V2} Out Out Out Out", FLOATS,
+       _attention_v2, engine=Engine.CUBE, max_rank=4),
+    Op("aclnnFlashAttentionScoreGradV2", f"{'In ' * 12}{_ATTRIBUTES_V2} Out Out Out Out", FLOATS,
+       _attention_gradient_v2, engine=Engine.CUBE, max_rank=4),
     Op("aclnnIncreFlashAttentionV4",
        f"In Ins Ins In In Ints {'In ' * 9}int64_t double char* int64_t int64_t int64_t Out",
        (F16, BF16), _decode, engine=Engine.CUBE, max_rank=4, takes_strides=False),

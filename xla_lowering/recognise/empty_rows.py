@@ -1,0 +1,63 @@
+"""The op `attention` takes no row that is wholly masked, but a program gives it a value.
+
+JAX averages such a row, or makes it NaN if the fill is minus infinity, and Keras clears it. The op
+is shown all its keys, with a query of zeros. That is the average, unless a key is a stale NaN.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import BF16, F32, HALVES
+from xla_lowering.ir.value import Value
+from xla_lowering.recognise.fills import Keys
+
+
+@dataclasses.dataclass
+class EmptyRows:
+    keys: Keys
+    has_gradient: bool
+
+    def mask(self) -> Value:
+        return self.keys.shown.ne(self.keys.attends)
+
+    def queries(self, q: Value) -> Value:
+        """A row that keeps scores, and gives each a bias of minus infinity, has a query of NaN."""
+        has_scores, attends = self.keys.has_scores, self.keys.attends
+        if ops.is_zero(self.keys.bias):
+            return ops.select_in_order(has_scores, q, 0)
+        other = ops.select(has_scores & ~attends, ops.constant(math.nan, q.dtype), 0)
+        return ops.select_in_order(has_scores & attends, q, other)
+
+    def fresh_keys(self) -> Value:
+        """A result can be replaced, but an empty row adds to the gradients of all the keys."""
+        if not self.has_gradient or self.keys.empty == "nan":
+            return self.keys.k
+        is_seen = ops.reduce(views.unbroadcast(self.keys.shown), "or", [2, 3])
+        return ops.select_in_order(is_seen[..., None], self.keys.k, 0)
+
+    def result(self, y: Value) -> Value:
+        empty, v = self.keys.empty, self.keys.v
+        if empty != "mean":
+            return ops.select_in_order(self.keys.attends, y, math.nan if empty == "nan" else 0)
+        # To decode is to read the cache once, and the mean would read half of it again.
+        if self.has_gradient or (y.shape[3] == 1 and y.dtype in HALVES):
+            return y
+        mean = ops.reduce(v if v.dtype is BF16 else v.astype(F32), "add", [2]).astype(F32)
+        mean = (mean / v.shape[2]).astype(y.dtype)
+        return ops.select_in_order(self.keys.attends, y, mean[:, :, None, None])
+
+    def cotangent(self, dy: Value) -> Value:
+        return ops.select_in_order(self.keys.attends, dy, 0) if self.keys.empty == "zero" else dy
+
+    def query_gradient(self, dq: Value) -> Value:
+        return ops.select_in_order(self.keys.has_scores | self.keys.attends, dq, 0)
+
+    def value_gradient(self, dv: Value) -> Value:
+        if self.keys.empty != "nan":
+            return dv
+        attends = self.keys.attends.broadcast_to((*self.keys.shown.shape[:4], 1))
+        all_attend = ops.reduce(views.unbroadcast(attends), "and", [2, 3])
+        return ops.select_in_order(all_attend[..., None], dv, math.nan)

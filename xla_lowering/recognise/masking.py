@@ -1,0 +1,185 @@
+"""From a program's biases and masks to the type, the mask and the bias of the op `attention`.
+
+A program's mask replaces a score by a fill, which competes with the scores that are left. The op's
+mask gives a key no weight at all. The two agree if no score is as low as the fill, except in a row
+that is wholly masked, which `empty_rows` mends. Any other fill gets keys of its own, in `fills`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.attributes import Band
+from xla_lowering.ir.dtypes import BF16, BOOL, F32, DType
+from xla_lowering.ir.layout import Shape
+from xla_lowering.ir.value import Value
+from xla_lowering.recognise import fills, masks
+from xla_lowering.recognise.fills import Keys, Logits
+from xla_lowering.recognise.scores import expect
+
+_OUT_OF_REACH = -9e29  # Scores are taken to be above this.
+_COARSE = -9e8  # Below this a float32 score is a multiple of 64, and a fill may be rounded.
+
+
+class Step(NamedTuple):
+    """Scores plus `side * times`. Or `fill`, except where `side` is `keeps`."""
+
+    op: str
+    side: Value
+    times: float = 1
+    keeps: bool = True
+    fill: float = 0
+
+
+@dataclasses.dataclass
+class Banded:
+    """Masking that needs no array of queries by keys, and leaves no row empty."""
+
+    dtype: DType  # That the attention is computed in.
+    band: Band
+    fill: float = -math.inf  # For the scores outside the band.
+    is_added: bool = False  # To them.
+    inputs: Sequence[Value] = ()
+
+    def keys(self, k: Value, v: Value, shape: Shape, sides: Sequence[Value], clears: bool) -> Keys:
+        if self.fill == -math.inf:
+            return fills.in_a_band(k, v, shape, self.band)
+        fill = ops.full(shape, _rounded(self.dtype, self.fill), self.dtype)
+        return fills.beyond_a_band(k, v, fill, self.band, self.is_added, clears)
+
+
+@dataclasses.dataclass
+class Stepwise:
+    """Any masks and biases."""
+
+    dtype: DType
+    steps: Sequence[Step]
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [step.side for step in self.steps]
+
+    def keys(self, k: Value, v: Value, shape: Shape, sides: Sequence[Value], clears: bool) -> Keys:
+        """`shape` is that of the scores, and `sides` are what has become of the `inputs`."""
+        steps = [step._replace(side=x.reshape(*shape)) for step, x in zip(self.steps, sides)]
+        logits = self._logits(steps, shape)
+        if _hides(steps):
+            return fills.hidden(k, v, logits, clears)
+        is_by_key = not any(logits.kept.layout.strides[2:4])
+        return (fills.in_place if is_by_key else fills.doubled)(k, v, logits, clears)
+
+    def _logits(self, steps: Sequence[Step], shape: Shape) -> Logits:
+        dtype = self.dtype
+        bias, fill, kept = ops.full(shape, 0, dtype), None, []
+        for step in steps:
+            if step.op == "add":
+                term = views.narrowest(step.side).astype(dtype) * step.times
+                bias = term if ops.is_zero(bias) else bias + term
+                fill = None if fill is None else fill + term
+                continue
+            kept.append(step.side if step.keeps else ~step.side)
+            number = ops.full(shape, _rounded(dtype, step.fill), dtype)
+            fill = number if fill is None else ops.select(kept[-1], fill, number)
+            bias = bias if ops.is_zero(bias) else _apart(bias, step.fill)
+        if fill is None:
+            return Logits(ops.full(shape, True, BOOL), bias, ops.full(shape, -math.inf, dtype))
+        return Logits(functools.reduce(operator.and_, kept), bias, fill)
+
+
+Masking = Banded | Stepwise
+
+
+def masking(steps: Sequence[Step], shape: Shape, dtype: DType) -> Masking:
+    """The op takes its bias in the type of its queries, so `dtype` is kept only if it holds that."""
+    expect(all(step.fill < math.inf for step in steps))
+    steps = [x for x in steps if not (x.op == "add" and ops.is_zero(x.side))]
+    as_masks = [mask for step in steps if (mask := _as_mask(step))]
+    band = _band_of(as_masks) if len(as_masks) == len(steps) else None
+    if band and not band.leaves_no_row_empty(*shape[-2:]):
+        band = None
+    if band and all(x.fill <= _OUT_OF_REACH for x in as_masks):
+        return Banded(dtype, band)
+    if len(steps) == len(as_masks) == 1:
+        (step,), (mask,) = steps, as_masks
+        if band and fills.is_causal(band, *shape[-2:]):
+            dtype = dtype if _holds(dtype, mask.fill) else F32
+            return Banded(dtype, band, mask.fill, is_added=step.op == "add")
+        if step.op == "add" and _holds(dtype, mask.fill):
+            low = ops.constant(_rounded(dtype, mask.fill), dtype)
+            sides = (0, low) if mask.keeps else (low, 0)
+            return Stepwise(dtype, [Step("add", ops.select(mask.side, *sides))])
+    return Stepwise(dtype if _holds_all(dtype, steps) else F32, steps)
+
+
+def _fills(steps: Sequence[Step]) -> set[float]:
+    return {step.fill for step in steps if step.op == "select"}
+
+
+def _hides(steps: Sequence[Step]) -> bool:
+    """Whether no fill can compete with a score, or with another. A bias can lower a score to any."""
+    is_alone = len(_fills(steps)) == 1 and all(step.op == "select" for step in steps)
+    return all(fill <= (_OUT_OF_REACH if is_alone else -math.inf) for fill in _fills(steps))
+
+
+def _holds_all(dtype: DType, steps: Sequence[Step]) -> bool:
+    biases = [step for step in steps if step.op == "add"]
+    if len(biases) > 1 or any(
+        x.times != 1 or views.narrowest(x.side).dtype is not dtype for x in biases
+    ):
+        return False
+    if _hides(steps):
+        return True
+    adds_to_a_fill = any(step.op == "add" for step in steps[1:])
+    fill, *others = _fills(steps)
+    return not adds_to_a_fill and not others and _holds(dtype, fill)
+
+
+def _holds(dtype: DType, fill: float) -> bool:
+    return _rounded(dtype, fill) == fill or (dtype is BF16 and fill <= _COARSE)
+
+
+def _rounded(dtype: DType, number: float) -> float:
+    """Returns the nearest that the type has, which is finite if `number` is finite in float32."""
+    with np.errstate(over="ignore"):
+        if np.isinf(np.float32(number)):
+            return math.copysign(math.inf, number)
+    highest = float(ml_dtypes.finfo(dtype.numpy).max)
+    return float(np.array(np.clip(number, -highest, highest), dtype.numpy))
+
+
+def _apart(bias: Value, fill: float) -> Value:
+    """Keeps a bias from tying with a fill that is only rounded to it."""
+    rounded = _rounded(bias.dtype, fill)
+    if bias.dtype is not BF16 or rounded == fill:
+        return bias
+    away = np.array([rounded, math.copysign(math.inf, rounded - fill)], BF16.numpy)
+    return ops.select(bias.eq(rounded), float(np.nextafter(*away)), bias)
+
+
+def _as_mask(step: Step) -> Step | None:
+    """Returns a bias of zeros and one lower number as a mask, with that number for its fill."""
+    if step.op == "select":
+        return step
+    if not (choice := masks.as_choice(step.side)):
+        return None
+    low, high = sorted(values := [float(ops.scalar_of(x)) * step.times for x in choice[1:]])
+    return Step("select", choice.test, 1, values[0] == high, low) if low < high == 0 else None
+
+
+def _band_of(steps: Sequence[Step]) -> Band | None:
+    band = Band()
+    for mask in steps:
+        for condition in masks.conditions(mask.side, mask.keeps):
+            if not (other := masks.as_band(*condition)):
+                return None
+            band = Band(max(band.least, other.least), min(band.most, other.most))
+    return band

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_npu._src.backend import PLATFORM
 from jax_npu._src.interop import to_numpy, to_torch
-from jax_npu._src.jax_internals import PLATFORM
 
 __all__ = ["assert_parity"]
 

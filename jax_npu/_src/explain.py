@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jax_npu._src.jax_internals import PLATFORM
+from jax_npu._src.backend import PLATFORM
+from jax_npu._src.registration import register_lowerings
 
 if TYPE_CHECKING:
     from xla_lowering.report import Report
@@ -36,10 +37,12 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
     vendor's compiler refused. "Ascend910B" stands for the 910B1. Without one, on a card, new fused
     kernels are checked there as in any compile, and the table says which were not kept.
     """
-    from jax_npu._src.compiler import report_on
-
     card = None if target is None else _card(target)
-    jax.devices(PLATFORM)  # This registers the NPU's lowering rules.
+    jax.devices(None if card else PLATFORM)  # A target needs the platform, but no client.
+    register_lowerings()
+    from jax_npu._src import compiler, jax_internals  # `import jax_npu` must work on any JAX.
+
     jitted: Any = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
-    lowered = jitted.trace(*args).lower(lowering_platforms=(PLATFORM,))
-    return report_on(lowered.compiler_ir("stablehlo"), card)
+    with jax_internals.callbacks_without_a_client():
+        lowered = jitted.trace(*args).lower(lowering_platforms=(PLATFORM,))
+    return compiler.report_on(lowered.compiler_ir("stablehlo"), card)

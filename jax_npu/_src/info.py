@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 
 from jax_npu._src import driver
-from jax_npu._src.jax_internals import PLATFORM
+from jax_npu._src.backend import PLATFORM
 from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain, vendors_compiler
 

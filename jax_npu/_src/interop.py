@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_npu._src.jax_internals import EXT_DEV, PLATFORM
+from jax_npu._src.backend import EXT_DEV, PLATFORM
 
 if TYPE_CHECKING:
     import torch

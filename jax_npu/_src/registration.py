@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import importlib.metadata
+from collections.abc import Iterator
+from typing import Any
+
+import jax
 
 from jax_npu import _plugin  # type: ignore[attr-defined]
-from jax_npu._src import driver, jax_internals
-from jax_npu._src.compiler import Compiler
+from jax_npu._src import backend, driver
 from jax_npu._src.settings import read, settings
 from jax_npu._src.toolchain import toolchain
-
-_ABOVE_CPU, _BELOW_CPU = 400, -100
 
 
 class _Shutdown:
@@ -21,19 +24,45 @@ class _Shutdown:
 
 
 def _client_options() -> dict[str, str]:
-    # JAX only logs an error in `initialize`. One raised here, about a setting, reaches the user.
-    options = {
+    return {
         "libraries": "\n".join(driver.load().libraries),
         "platform_version": str(toolchain()),
         "graphs": settings().graphs,
         "kind_suffix": " (simulated)" if driver.is_simulated() else "",
     }
-    _plugin.install(Compiler())
+
+
+@contextlib.contextmanager
+def _reported_as_a_mismatch() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RuntimeError(
+            f"jax-npu {importlib.metadata.version('jax-npu')} does not work with JAX "
+            f"{jax.__version__}, whose internals have changed ({type(error).__name__}: {error}). "
+            "Install a newer jax-npu, or an older JAX"
+        ) from error
+
+
+def register_lowerings() -> None:
+    with _reported_as_a_mismatch():
+        from jax_npu._src import jax_internals
+
+        jax_internals.register_lowerings()
+
+
+def _make_client() -> Any:
+    register_lowerings()
+    from jax_npu._src import compiler, jax_internals
+
+    options = _client_options()
+    _plugin.install(compiler.Compiler())
     # If torch_npu is to finalise CANN, it came first, and so its handler runs after this one.
     atexit.register(lambda _: _plugin.drain(), _Shutdown())
-    jax_internals.on_clear_caches(_plugin.release_memory)
-    jax_internals.guard_forked_children(_plugin.refuse_if_forked)
-    return options
+    client = backend.make_client(options)
+    with _reported_as_a_mismatch():
+        jax_internals.serve_client()
+    return client
 
 
 def initialize() -> None:
@@ -42,5 +71,7 @@ def initialize() -> None:
     except ValueError:  # Making the client raises it again.
         choice = "auto"
     on_card = choice == "cann" or (choice != "sim" and driver.host_has_card())
-    priority = _ABOVE_CPU if on_card else _BELOW_CPU
-    jax_internals.register_plugin(_plugin.__file__, priority, _client_options)
+    backend.register(_plugin.__file__, _make_client, on_card)
+    # `jax.export` needs the rules, and no client. Making the client raises their error again.
+    with contextlib.suppress(RuntimeError):
+        register_lowerings()

@@ -130,8 +130,9 @@ def test_the_process_is_shared_with_another_user_of_cann(cann9):
 def test_no_visible_device(cann9):
     run(
         """
-        with pytest.raises(RuntimeError, match="207004: ASCEND_RT_VISIBLE_DEVICES must"):
-            jax.devices()
+        for _ in range(2):  # The second must not find the CPU.
+            with pytest.raises(RuntimeError, match="207004: ASCEND_RT_VISIBLE_DEVICES must"):
+                jax.devices()
         """,
         ASCEND_HOME_PATH=cann9,
         ASCEND_RT_VISIBLE_DEVICES="2,1",

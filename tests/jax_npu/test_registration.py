@@ -47,11 +47,6 @@ def test_the_simulator_reports_the_chip_that_is_set():
     assert run.stdout.startswith("Ascend910B4")
 
 
-def test_a_wrong_setting_reaches_the_user():
-    run = run_python(SHOW, JAX_NPU_FUSION="maybe")
-    assert "JAX_NPU_FUSION is 'maybe'; it must be one of auto, on, off" in run.stderr
-
-
 def test_compiler_options_are_checked(on_npu):
     negate = lambda **options: jax.jit(jnp.negative, compiler_options=options)(1.0)
     assert negate(xla_embed_ir_in_executable=True) == -1

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_npu._src import jax_internals
 from jax_npu._src.custom import arguments, packages, signatures
 
 
@@ -81,6 +80,8 @@ def aclnn(
       signature: The parameters in C, for an operator that no installed header declares.
       vmap_method: As in `jax.ffi.ffi_call`.
     """
+    from jax_npu._src import jax_internals  # `import jax_npu` must work on any JAX.
+
     if not isinstance(name, str) or not re.fullmatch(r"aclnn\w+(?<!GetWorkspaceSize)", name, re.A):
         raise ValueError(f"{name!r} is not the name of an operator, such as 'aclnnRmsNorm'")
     is_one = not isinstance(result_shape_dtypes, list | tuple)

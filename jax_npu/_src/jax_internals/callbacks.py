@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from jax._src import callback, checkify, debugging
 from jax._src.interpreters import mlir
 from jax.interpreters import mlir as public_mlir
+
+from jax_npu._src.backend import PLATFORM, has_client
+from jax_npu._src.jax_internals.replacement import Replacement
 
 _indices = itertools.count()
 
@@ -41,16 +44,29 @@ def _emit_as_for_cpu(emit: Callable[..., Any], ctx: Any, *args: Any, **kwargs: A
     return results, token, function
 
 
+def _lowers_for_npu(x: Any) -> bool:
+    platforms = getattr(getattr(x, "module_context", None), "platforms", ())
+    return tuple(platforms) == (PLATFORM,)
+
+
+def replacements() -> list[Replacement]:
+    return [
+        Replacement(owner, "emit_python_callback", _lowers_for_npu, _emit_as_for_cpu)
+        for owner in (callback, public_mlir)
+    ]
+
+
+@contextlib.contextmanager
+def callbacks_without_a_client() -> Iterator[None]:
+    """Lets a program with callbacks be lowered for the NPU, and then leaves JAX as it was."""
+    with contextlib.ExitStack() as stack:
+        for each in [] if has_client() else replacements():
+            each.apply()
+            stack.callback(each.undo)
+        yield
+
+
 def register_callbacks(platform: str) -> None:
-    emit = callback.emit_python_callback
-
-    @functools.wraps(emit)
-    def emit_anywhere(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-        if tuple(ctx.module_context.platforms) == (platform,):
-            return _emit_as_for_cpu(emit, ctx, *args, **kwargs)
-        return emit(ctx, *args, **kwargs)
-
-    callback.emit_python_callback = public_mlir.emit_python_callback = emit_anywhere
     rule: Any
     for primitive, rule in [
         (debugging.debug_callback_p, debugging.debug_callback_lowering),

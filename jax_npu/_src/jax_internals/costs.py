@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from jax._src.interpreters import pxla
 from jax._src.lib import _jax
 
 from jax_npu._src.jax_internals.compilation import cpu_client
+from jax_npu._src.jax_internals.replacement import Replacement, is_npu
 
 
-def allow_cost_analysis(platform: str) -> None:
+def _is_for_npu(x: Any) -> bool:
+    return is_npu(getattr(x, "compile_args", {}).get("backend"))
+
+
+def _analyse(_: Any, lowered: Any, *args: Any, **kwargs: Any) -> dict[str, float]:
     """It is XLA's count for the module as it was written, which no platform has a part in."""
-    analyse = pxla.MeshComputation.cost_analysis
+    return _jax.hlo_module_cost_analysis(cpu_client(1), lowered.hlo().as_hlo_module())
 
-    @functools.wraps(analyse)
-    def analyse_any(self: Any) -> dict[str, float]:
-        if getattr(self.compile_args["backend"], "platform", None) != platform:
-            return analyse(self)
-        return _jax.hlo_module_cost_analysis(cpu_client(1), self.hlo().as_hlo_module())
 
-    pxla.MeshComputation.cost_analysis = analyse_any  # type: ignore[method-assign]
+def replacements() -> list[Replacement]:
+    return [Replacement(pxla.MeshComputation, "cost_analysis", _is_for_npu, _analyse)]

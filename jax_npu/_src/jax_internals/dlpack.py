@@ -5,18 +5,19 @@ The rules are torch_npu's: a card is the device type kDLExtDev, and no stream is
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array, dlpack
+from jax._src import array
 from jax._src.lib import _jax
 
 from jax_npu import _plugin  # type: ignore[attr-defined]
+from jax_npu._src.backend import EXT_DEV
+from jax_npu._src.jax_internals.replacement import Replacement, is_npu, is_on_npu
 
-_CPU, EXT_DEV = 1, 12  # DLDeviceType.
+_CPU = 1  # DLDeviceType.
 # DLDataTypeCode, by the name of a dtype less its width.
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _FLOAT8S = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
@@ -61,36 +62,31 @@ def _lend(x: Any) -> Any:
     return _plugin.lend(x.block_until_ready().unsafe_buffer_pointer(), *described, borrower)
 
 
-def recognise_dlpack_device(platform: str) -> None:
-    """`from_dlpack` looks at this table before JAX has started any plugin."""
-    dlpack._DL_DEVICE_TO_PLATFORM[EXT_DEV] = platform  # type: ignore[index]
+def _borrow(
+    borrow: Any, capsule: Any, device: Any, stream: Any, copy: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    _wait_for_torch(device.local_hardware_id)
+    # jaxlib's own copy reads on the host.
+    x = borrow(capsule, device, stream, False, *args, **kwargs)
+    is_shared = _plugin.is_borrowed(x.unsafe_buffer_pointer())
+    if copy is False and x.size and not is_shared:
+        raise ValueError(
+            "the tensor's address is not a multiple of 64, which requires a copy on the NPU. "
+            "However copy=False."
+        )
+    # The copy must be done before the lender can write again.
+    return jax.device_put(x, may_alias=False).block_until_ready() if copy and is_shared else x
 
 
-def register_dlpack(platform: str) -> None:
-    device_of, lend = array.ArrayImpl.__dlpack_device__, _jax.buffer_to_dlpack_managed_tensor
-    borrow = _jax.dlpack_managed_tensor_to_buffer
+def _is_on_one_npu(x: Any) -> bool:
+    return is_on_npu(x) and len(x.devices()) == 1
 
-    @functools.wraps(device_of)
-    def device_of_any(x: Any) -> Any:
-        return _device_of(x) if len(x.devices()) == 1 and x.platform() == platform else device_of(x)
 
-    def lend_any(x: Any, *args: Any, **kwargs: Any) -> Any:
-        return _lend(x) if x.platform() == platform else lend(x, *args, **kwargs)
-
-    def borrow_any(capsule: Any, device: Any, stream: Any, copy: Any = None, *args: Any) -> Any:
-        if device.platform != platform:
-            return borrow(capsule, device, stream, copy, *args)
-        _wait_for_torch(device.local_hardware_id)
-        x = borrow(capsule, device, stream, False, *args)  # jaxlib's own copy reads on the host.
-        is_shared = _plugin.is_borrowed(x.unsafe_buffer_pointer())
-        if copy is False and x.size and not is_shared:
-            raise ValueError(
-                "the tensor's address is not a multiple of 64, which requires a copy on the NPU. "
-                "However copy=False."
-            )
-        # The copy must be done before the lender can write again.
-        return jax.device_put(x, may_alias=False).block_until_ready() if copy and is_shared else x
-
-    array.ArrayImpl.__dlpack_device__ = device_of_any  # type: ignore[method-assign,assignment]
-    _jax.buffer_to_dlpack_managed_tensor = lend_any  # type: ignore[assignment]
-    _jax.dlpack_managed_tensor_to_buffer = borrow_any  # type: ignore[assignment]
+def replacements() -> list[Replacement]:
+    describe = lambda _, x, *args, **kwargs: _device_of(x)
+    lend = lambda _, x, *args, **kwargs: _lend(x)
+    return [
+        Replacement(array.ArrayImpl, "__dlpack_device__", _is_on_one_npu, describe),
+        Replacement(_jax, "buffer_to_dlpack_managed_tensor", is_on_npu, lend),
+        Replacement(_jax, "dlpack_managed_tensor_to_buffer", is_npu, _borrow),
+    ]

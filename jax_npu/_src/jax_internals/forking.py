@@ -9,19 +9,18 @@ from typing import Any
 
 from jax._src import compiler, xla_bridge
 
+from jax_npu import _plugin  # type: ignore[attr-defined]
 from jax_npu._src.jax_internals.compilation import cpu_clients
-from jax_npu._src.jax_internals.plugin import PLATFORM
+from jax_npu._src.jax_internals.replacement import Replacement, is_npu
 
 
-def _refuse_compiles(refuse: Callable[[], None]) -> None:
-    compile_anywhere = compiler.compile_or_get_cached
+def _compile_unless_forked(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    _plugin.refuse_if_forked()
+    return usual(*args, **kwargs)
 
-    def compile_elsewhere(backend: Any, *args: Any, **kwargs: Any) -> Any:
-        if backend.platform == PLATFORM:
-            refuse()
-        return compile_anywhere(backend, *args, **kwargs)
 
-    compiler.compile_or_get_cached = compile_elsewhere
+def replacements() -> list[Replacement]:
+    return [Replacement(compiler, "compile_or_get_cached", is_npu, _compile_unless_forked)]
 
 
 def _keep_clients() -> None:
@@ -30,7 +29,5 @@ def _keep_clients() -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(clients))
 
 
-def guard_forked_children(refuse: Callable[[], None]) -> None:
-    """In a child, `refuse` is called before any compile for the NPU, and Python can exit."""
-    os.register_at_fork(after_in_child=lambda: _refuse_compiles(refuse))
+def let_forked_children_exit() -> None:
     os.register_at_fork(after_in_child=_keep_clients)

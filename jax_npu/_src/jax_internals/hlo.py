@@ -7,7 +7,6 @@ time of a small compile, so it gets an outline unless `as_text` or `hlo_modules`
 from __future__ import annotations
 
 import contextvars
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from jax_npu._src.jax_internals.compilation import Placement, bytecode
 from jax_npu._src.jax_internals.divisors import hide_divisors
 from jax_npu._src.jax_internals.layouts import Layouts, Order, inverse
 from jax_npu._src.jax_internals.partitioner import OF_PARAMETERS, OF_RESULTS
+from jax_npu._src.jax_internals.replacement import Replacement
 
 if TYPE_CHECKING:
     from xla_lowering.ir.value import Type
@@ -26,19 +26,15 @@ if TYPE_CHECKING:
 is_for_a_reader = contextvars.ContextVar("is_for_a_reader", default=False)
 
 
-def _for_a_reader(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(method)
-    def read(self: Any) -> Any:
-        context = contextvars.copy_context()
-        context.run(is_for_a_reader.set, True)
-        return context.run(method, self)
-
-    return read
+def _for_a_reader(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    context = contextvars.copy_context()
+    context.run(is_for_a_reader.set, True)
+    return context.run(method, *args, **kwargs)
 
 
-def notice_readers() -> None:
-    for owner, name in (stages.Executable, "as_text"), (_jax.LoadedExecutable, "hlo_modules"):
-        setattr(owner, name, _for_a_reader(getattr(owner, name)))
+def replacements() -> list[Replacement]:
+    readers = (stages.Executable, "as_text"), (_jax.LoadedExecutable, "hlo_modules")
+    return [Replacement(*reader, lambda _: True, _for_a_reader) for reader in readers]
 
 
 def _shape(stored: Type, order: Order) -> str:

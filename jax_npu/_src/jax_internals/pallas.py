@@ -55,6 +55,8 @@ def _warn_once() -> None:
 def _interpreted(ctx: Any, *operands: Any, **params: Any) -> Any:
     from jax._src.pallas import pallas_call
 
+    if params["interpret"]:
+        return pallas_call._pallas_call_lowering(ctx, *operands, **params)
     jaxpr, options = params["jaxpr"], type(params.get("compiler_params"))
     uses = [(_extension_of(options.__module__), options.__name__)]
     uses += [("TPU", "scalar prefetch")] if params["grid_mapping"].num_index_operands else []
@@ -68,14 +70,24 @@ def _interpreted(ctx: Any, *operands: Any, **params: Any) -> Any:
     return pallas_call._pallas_call_lowering(ctx, *operands, **params | {"interpret": True})
 
 
+class _Rules(dict[Any, Any]):
+    """A platform's lowering rules, which gain one for `pallas_call` when JAX first looks for it.
+
+    To name that primitive sooner, every JAX program would have to import Pallas, which is slow.
+    """
+
+    def __init__(self, platform: str) -> None:
+        self._platform = platform
+
+    def __contains__(self, primitive: Any) -> bool:
+        if primitive.name == "pallas_call" and not super().__contains__(primitive):
+            mlir.register_lowering(primitive, _interpreted, self._platform)
+        return super().__contains__(primitive)
+
+    def get(self, primitive: Any, default: Any = None) -> Any:
+        return self[primitive] if primitive in self else default  # noqa: SIM401
+
+
 def register_pallas(platform: str) -> None:
-    """A rule for the primitive would have every JAX program import Pallas, which is slow."""
-    lower = mlir.lower_per_platform
-
-    @functools.wraps(lower)
-    def lower_with_ours(ctx: Any, what: str, rules: Any, /, *args: Any, **params: Any) -> Any:
-        if what == "pallas_call" and "tpu" in rules:
-            rules = {platform: _interpreted, **rules}
-        return lower(ctx, what, rules, *args, **params)
-
-    mlir.lower_per_platform = lower_with_ours  # type: ignore[assignment]
+    """This must come before the platform's other rules."""
+    mlir._platform_specific_lowerings[platform] = _Rules(platform)

@@ -11,27 +11,28 @@ import jax.numpy as jnp
 from jax._src import array, dispatch
 from jax._src.sharding_impls import make_single_device_sharding
 
+from jax_npu._src.jax_internals.replacement import Replacement, is_npu, is_on_npu
 
-def allow_transfers_between_processes(platform: str) -> None:
+
+def replacements() -> list[Replacement]:
     """JAX would ask for an extension of PJRT whose header no wheel ships."""
-    usual = dispatch._device_put_sharding_impl
-
-    def put(x: Any, aval: Any, device: Any, copy: Any) -> Any:
-        to = make_single_device_sharding(device) if isinstance(device, jax.Device) else device
-        if isinstance(x, array.ArrayImpl) and to is not None and _crosses(x, to, platform):
-            return _sent(x, to)
-        return usual(x, aval, device, copy)
-
-    dispatch._device_put_sharding_impl = put  # type: ignore[assignment]
+    return [Replacement(dispatch, "_device_put_sharding_impl", is_on_npu, _put)]
 
 
-def _crosses(x: Any, to: Any, platform: str) -> bool:
+def _put(usual: Any, x: Any, aval: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
+    to = make_single_device_sharding(device) if isinstance(device, jax.Device) else device
+    if isinstance(x, array.ArrayImpl) and to is not None and _crosses(x, to):
+        return _sent(x, to)
+    return usual(x, aval, device, *args, **kwargs)
+
+
+def _crosses(x: Any, to: Any) -> bool:
     if not x.committed or (x.is_fully_addressable and to.is_fully_addressable):
         return False
     source = x.sharding
     return (
         source.device_set != to.device_set
-        and all(device.platform == platform for device in source.device_set | to.device_set)
+        and all(map(is_npu, source.device_set | to.device_set))
         and source._to_xla_hlo_sharding(x.ndim) == to._to_xla_hlo_sharding(x.ndim)
     )
 

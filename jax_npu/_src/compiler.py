@@ -60,6 +60,7 @@ class _Lowered(NamedTuple):
     partitioned: bytes
     compiled: Compiled
     layouts: jax_internals.Layouts
+    decisions: dict[str, str]  # On a card's fused kernels.
 
 
 def _lower(module: Any, options: bytes, card: Chip | None = None) -> _Lowered:
@@ -82,14 +83,16 @@ def _lower(module: Any, options: bytes, card: Chip | None = None) -> _Lowered:
     release = None if driver.is_simulated() else cann.name
     target = Target(chip, release, cann.missing, fuses=is_host or bool(vendors), is_host=is_host)
     how = pipeline.Options(target, vendors, settings().verify)
+    decisions: dict[str, str] = {}
     if absence:
         how = dataclasses.replace(how, notes=(f"nothing is fused: {absence}",))
-    elif vendors and settings().fusion == "auto":
+    elif vendors and not card:
         from jax_npu._src.trials import Judge
 
-        how = dataclasses.replace(how, judge=Judge(options))
+        judge = Judge(options)
+        how, decisions = dataclasses.replace(how, judge=judge), judge.ledger.entries
     with reported_as_ours():
-        return _Lowered(partitioned, pipeline.compile_module(module, how, dump), layouts)
+        return _Lowered(partitioned, pipeline.compile_module(module, how, dump), layouts, decisions)
 
 
 def _announce_host_steps(report: Report) -> None:
@@ -151,11 +154,12 @@ class Executable:
     result_layouts: list[Sequence[int]]
     has_host_code: bool
     host_functions: Sequence[HostFunction] = ()
+    decisions: dict[str, str] = dataclasses.field(default_factory=dict)
 
     # The fields that are stored as JSON.
     _FACTS = (
         *("name", "outline", "costs", "has_host_code"),
-        *("parameter_layouts", "result_layouts"),
+        *("parameter_layouts", "result_layouts", "decisions"),
     )
 
     def __post_init__(self) -> None:
@@ -207,7 +211,7 @@ class Compiler:
     def compile(self, code: bytes, options: bytes) -> Executable:
         jax_internals.check_compiler_options(options)
         module = _parse(code)
-        partitioned, compiled, layouts = _lower(module, options)
+        partitioned, compiled, layouts, decisions = _lower(module, options)
         report, signature = compiled.report, compiled.signature
         _announce_host_steps(report)
         _announce_ignored(code)
@@ -225,6 +229,7 @@ class Compiler:
                 result_layouts=layouts.results,
                 has_host_code=bool(compiled.program.binaries) and driver.is_simulated(),
                 host_functions=compiled.host_functions,
+                decisions=decisions,
             )
 
     def deserialize(self, data: bytes, options: bytes) -> Executable:
@@ -232,7 +237,12 @@ class Compiler:
         code, options = stored.stablehlo, options or stored.options
         if not stored.compiled:
             return self.compile(code, options)
-        _announce_ignored(code)
         facts = json.loads(stored.compiled["facts"])
+        if facts["decisions"]:
+            from jax_npu._src.trials.ledger import Ledger
+
+            if not Ledger().adopt(facts["decisions"]):
+                return self.compile(code, options)
+        _announce_ignored(code)
         program, partitioned = stored.compiled["program"], stored.compiled["partitioned"]
         return Executable(code, options, program, partitioned, **facts)

@@ -24,6 +24,7 @@ class _Shutdown:
 
 
 def _client_options() -> dict[str, str]:
+    toolchain.cache_clear()  # The process may have joined a job since its last client.
     return {
         "libraries": "\n".join(driver.load().libraries),
         "platform_version": str(toolchain()),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import xla_lowering
-from jax_npu._src import driver
+from jax_npu._src import driver, peers
 from jax_npu._src.settings import settings
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class Toolchain:
     driver: str
     fusion: bool
     cpu: frozenset[str]  # The simulator's fused kernels are code for these instruction sets.
+    discord: str  # How the processes of the job differ. If they do, none fuses.
 
     def __str__(self) -> str:
         """The client's `platform_version`, which JAX hashes into its cache keys."""
@@ -53,14 +54,16 @@ class Vendors(NamedTuple):
     """The compiler of a card's fused kernels."""
 
     bishengir: Bishengir | None = None
-    absence: str = ""  # Why `auto` does without.
+    absence: str = ""  # Why there is none, unless fusion is off.
 
 
-def vendors_compiler(for_running: bool) -> Vendors:
+def _own_vendors(for_running: bool) -> Vendors:
     """A plan for another card than this process's cannot be checked, so it needs `on`."""
     fusion = settings().fusion
     if fusion == "off" or (fusion == "auto" and not for_running):
         return Vendors()
+    if fusion == "auto" and settings().deterministic:
+        return Vendors(absence="JAX_NPU_DETERMINISTIC is on, and trials can end otherwise each run")
     from xla_lowering.codegen.hfusion.bishengir import Bishengir, NotInstalled
 
     try:
@@ -71,20 +74,34 @@ def vendors_compiler(for_running: bool) -> Vendors:
         return Vendors(absence=str(error))
 
 
+def vendors_compiler(for_running: bool) -> Vendors:
+    """Returns none for running unless all processes of the job can fuse alike."""
+    if for_running and toolchain().discord:
+        return Vendors(absence=toolchain().discord)
+    return _own_vendors(for_running)
+
+
+def _fusion(vendors: Vendors) -> str:
+    """Returns how this process would fuse if it were alone."""
+    if driver.is_simulated():
+        return "off" if settings().fusion == "off" else "on"
+    if not vendors.bishengir:
+        return "off"
+    return settings().fusion + (" and deterministic" if settings().deterministic else "")
+
+
 @functools.cache
 def toolchain() -> Toolchain:
-    simulated, fusion, cann = driver.is_simulated(), settings().fusion, driver.load()
+    """In a job, the first call waits for that of every other process."""
+    version, cann = importlib.metadata.version("jax-npu"), driver.load()
     folders = Path(xla_lowering.__file__).parent, Path(__file__).parent
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
-    texts = [path.read_bytes() for path in sources]
-    vendors = None if simulated else vendors_compiler(for_running=True).bishengir
-    if vendors:
+    compiler = _digest(b"".join(path.read_bytes() for path in sources))
+    vendors = Vendors() if driver.is_simulated() else _own_vendors(for_running=True)
+    fusion = _fusion(vendors)
+    discord = peers.discord(f"jax-npu {version} ({compiler}) on {cann.name} with fusion {fusion}")
+    if vendors.bishengir and not discord:
         # With `auto`, no stored program may bring in a kernel that was never checked.
-        texts += [vendors.identity.encode(), fusion.encode()]
-    return Toolchain(
-        version=importlib.metadata.version("jax-npu"),
-        compiler=_digest(b"".join(texts)),
-        driver=cann.name,
-        fusion=fusion != "off" and (simulated or bool(vendors)),
-        cpu=_instruction_sets(),
-    )
+        compiler = _digest(f"{compiler} {vendors.bishengir.identity} {fusion}".encode())
+    fuses = fusion != "off" and not discord
+    return Toolchain(version, compiler, cann.name, fuses, _instruction_sets(), discord)

@@ -2,12 +2,10 @@
 
 import json
 import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from mock_cann import SINGLE, install
+from flawed_cann import WITHOUT_THE_EXTRA, cann, settings_for
 from support import random, run_python
 
 from jax_npu._src.trials.samples import difference
@@ -26,15 +24,11 @@ FLAWS = {
     108: "gave no answer in 3 s",
 }
 PROGRAM = """
-import importlib.metadata, json, sys
+import json, sys
 import jax, numpy as np, jax_npu
 from jax_npu._src.info import info
 from jax_npu._src.trials import process
 
-def without_the_extra(name, find=importlib.metadata.distribution):
-    return find(name.replace("ascendnpu-ir", "absent"))
-
-importlib.metadata.distribution = without_the_extra
 process._KERNEL_PATIENCE = 3
 {preamble}
 def f(xs):
@@ -51,22 +45,12 @@ print(json.dumps([str(report), str(targeted), info()]))
 NO_WORKER = "sys.executable = '/bin/false'"
 
 
-def cann(folder, version="9.0.0", tools=("bishengir-compile", "hivmc"), **config):
-    """Its tasks are slow to start, as a card's are beside so little work."""
-    home = install(folder, version, SINGLE, **{"delay_us": 100, "memory": 24 << 20} | config)
-    (home / "tools/bishengir/bin").mkdir(parents=True)
-    for tool in tools:
-        shutil.copy(
-            Path(__file__).with_name("flawed_compiler.sh"), home / "tools/bishengir/bin" / tool
-        )
-    return home
-
-
 class Run:
     def __init__(self, home, lengths, preamble="", most_run=HUGE, **env):
-        code = PROGRAM.format(lengths=lengths, preamble=preamble, most_run=most_run)
-        env |= {"XDG_CACHE_HOME": str(home / "cache"), "ASCEND_HOME_PATH": str(home)}
-        result = run_python(code, JAX_NPU_DRIVER="cann", **env)
+        code = WITHOUT_THE_EXTRA + PROGRAM.format(
+            lengths=lengths, preamble=preamble, most_run=most_run
+        )
+        result = run_python(code, **settings_for(home, home / "cache"), **env)
         assert result.returncode == 0, result.stderr
         self.report, self.targeted, self.info = json.loads(result.stdout)
         self.fused = [int(n) for n in re.findall(r"(?m)^fused\S* +f32\[(\d+)\]", self.report)]
@@ -117,6 +101,18 @@ def test_a_verdict_is_for_one_chip_and_release(home, first, change):
 
 def test_on_checks_nothing(home):
     assert Run(home, [101], NO_WORKER, most_run=0, JAX_NPU_FUSION="on").fused == [101]
+
+
+def test_a_deterministic_run_follows_no_verdict(home, first):
+    run = Run(home, [GOOD], JAX_NPU_DETERMINISTIC="on")
+    assert not run.fused and "nothing is fused: JAX_NPU_DETERMINISTIC is on" in run.report
+
+
+def test_a_deterministic_run_drops_no_kernel_for_a_slow_compiler(home):
+    preamble = "from xla_lowering.codegen.hfusion import Bishengir as B; "
+    preamble += "B.find = lambda x, find=B.find: B(find(x).program, find(x).hivmc, patience=0)"
+    with pytest.raises(AssertionError, match="took more than 0 s. JAX_NPU_DETERMINISTIC is on"):
+        Run(home, [99], preamble, JAX_NPU_DETERMINISTIC="on", JAX_NPU_FUSION="on")
 
 
 def test_a_fault_on_the_card(tmp_path):

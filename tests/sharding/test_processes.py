@@ -1,25 +1,15 @@
 """Jobs of two processes with two cards each, which talk over loopback."""
 
-import concurrent.futures
-import json
 import os
-import socket
 import textwrap
 
 import jax
 import numpy as np
 import pytest
-from support import run_python
+from jobs import run_processes
 
 PROLOGUE = """
-import json, os, time
-import jax, numpy as np
 from jax import P, lax
-me = {process}
-jax.distributed.initialize(
-    "127.0.0.1:{port}", 2, me,
-    coordinator_bind_address="127.0.0.1:{port}", cluster_detection_method="deactivate",
-)
 mesh = jax.sharding.Mesh(jax.devices()[::-1], "x")
 rows = jax.NamedSharding(mesh, P("x"))
 whole = np.arange(16, dtype=np.float32).reshape(4, 4)
@@ -38,21 +28,8 @@ def outcome(action):
 
 
 def run_job(code, settings=({}, {})):
-    """What each process printed: a line of JSON at a time."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-
-    def run(process):
-        script = PROLOGUE.format(process=process, port=port) + textwrap.dedent(code)
-        result = run_python(
-            script, JAX_PLATFORMS="npu", JAX_NPU_SIM_DEVICES="2", **settings[process]
-        )
-        assert result.returncode == 0, result.stderr
-        return list(map(json.loads, result.stdout.splitlines()))
-
-    with concurrent.futures.ThreadPoolExecutor(2) as threads:
-        return list(threads.map(run, range(2)))
+    cards = {"JAX_NPU_SIM_DEVICES": "2"}
+    return run_processes(PROLOGUE + textwrap.dedent(code), [cards | each for each in settings])
 
 
 def test_devices_and_every_collective():
@@ -119,10 +96,11 @@ def test_training_agrees_with_one_process():
         model = transformer.Transformer(**{sizes})
         print(json.dumps(train(model, STRATEGIES["fully sharded"], jax.devices(), 8)[1]))
     """
-    # Fused or not, a program calls its collectives in one order.
+    # Unless neither fused, each process would round the loss in its own way.
     curves = run_job(code, [{"JAX_NPU_FUSION": "on"}, {"JAX_NPU_FUSION": "off"}])
     strategy, cards = sharded_transformer.STRATEGIES["fully sharded"], jax.devices("npu")[:4]
     _, expected = sharded_transformer.train(transformer.Transformer(**sizes), strategy, cards, 8)
+    assert curves[0] == curves[1]
     np.testing.assert_allclose(curves, [[expected]] * 2, rtol=1e-5)
 
 

@@ -13,6 +13,7 @@ from jax_npu._src.jax_internals.compilation import (
     placement_of,
     portable_artifact,
 )
+from jax_npu._src.jax_internals.distributed import current_job
 from jax_npu._src.jax_internals.entry import Entry
 from jax_npu._src.jax_internals.layouts import Layouts, layouts_of, make_row_major
 from jax_npu._src.jax_internals.partitioner import default_options, partition
@@ -26,6 +27,7 @@ __all__ = [
     "bytecode",
     "callbacks_without_a_client",
     "check_compiler_options",
+    "current_job",
     "default_options",
     "hlo",
     "layouts_of",

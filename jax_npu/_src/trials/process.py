@@ -9,6 +9,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable
 from typing import Any
 
 from jax_npu._src.trials.trial import Inconclusive, NoWorker, Progress, Trial, Verdict
@@ -17,6 +19,7 @@ from jax_npu._src.trials.trial import Inconclusive, NoWorker, Progress, Trial, V
 _KERNEL_PATIENCE = 30.0
 _OTHER_PATIENCE = 300.0  # To start CANN, or to make and compare gigabytes.
 _IDLE = 20.0  # Its context holds some of the card's memory.
+_POLL = 1.0
 
 
 class _Lost(Exception):
@@ -52,9 +55,15 @@ class _Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in the driver.
             self._process.communicate(timeout=_KERNEL_PATIENCE)
 
-    def _receive(self, seconds: float) -> Any:
-        if not self._pipe.poll(seconds):
-            raise _Lost(f"gave no answer in {seconds:g} s")
+    def _receive(self, seconds: float, is_moot: Callable[[], bool]) -> Any:
+        deadline = time.monotonic() + seconds
+        while True:
+            if is_moot():
+                raise Inconclusive("its trial was stopped")
+            if self._pipe.poll(_POLL):
+                break
+            if time.monotonic() > deadline:
+                raise _Lost(f"gave no answer in {seconds:g} s")
         try:
             return self._pipe.recv()
         except (EOFError, OSError):
@@ -63,22 +72,22 @@ class _Worker:
             raise Inconclusive("its worker was killed")
         raise _Lost(f"crashed: {signal.strsignal(-status) if status < 0 else f'status {status}'}")
 
-    def await_start(self) -> None:
+    def await_start(self, is_moot: Callable[[], bool]) -> None:
         try:
-            failure = self._receive(_OTHER_PATIENCE)
+            failure = self._receive(_OTHER_PATIENCE, is_moot)
         except _Lost as how:
             failure = f"it {how}"
         if failure:
             raise NoWorker(f"a worker could not start on the card: {failure}")
 
-    def run(self, trial: Trial) -> Verdict:
+    def run(self, trial: Trial, is_moot: Callable[[], bool]) -> Verdict:
         with contextlib.suppress(OSError):  # If it has ended, `_receive` says how.
             self._pipe.send(trial)
         message = Progress.OTHER
         while isinstance(message, Progress):
             is_kernel = message is Progress.KERNEL
             try:
-                message = self._receive(_KERNEL_PATIENCE if is_kernel else _OTHER_PATIENCE)
+                message = self._receive(_KERNEL_PATIENCE if is_kernel else _OTHER_PATIENCE, is_moot)
             except _Lost as how:
                 if is_kernel:
                     return Verdict(str(how), is_sound=False)
@@ -98,7 +107,7 @@ def _retire(worker: _Worker) -> None:
             _idle.pop()[0].close()
 
 
-def _worker_on(card: str) -> _Worker:
+def _worker_on(card: str, is_moot: Callable[[], bool]) -> _Worker:
     if _idle:
         worker, timer = _idle.pop()
         timer.cancel()
@@ -111,17 +120,17 @@ def _worker_on(card: str) -> _Worker:
         raise NoWorker(f"a worker could not start: {error}") from None
     with contextlib.ExitStack() as unless_started:
         unless_started.callback(worker.close)
-        worker.await_start()
+        worker.await_start(is_moot)
         unless_started.pop_all()
     return worker
 
 
-def run(trial: Trial, card: str) -> str:
-    """The objection to the kernel, if there is one."""
+def run(trial: Trial, card: str, is_moot: Callable[[], bool]) -> str:
+    """Returns the objection to the kernel, if there is one. Gives up once the trial `is_moot`."""
     with _lock, contextlib.ExitStack() as unless_sound:
-        worker = _worker_on(card)
+        worker = _worker_on(card, is_moot)
         unless_sound.callback(worker.close)
-        verdict = worker.run(trial)
+        verdict = worker.run(trial, is_moot)
         if verdict.is_sound:
             timer = threading.Timer(_IDLE, _retire, [worker])
             timer.daemon = True

@@ -14,16 +14,15 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from xla_lowering.codegen import fusion
-from xla_lowering.codegen.fusion.costs import Costs
 from xla_lowering.codegen.fusion.group import Code, Emitter, Group
 from xla_lowering.codegen.hfusion.bishengir import Bishengir
 from xla_lowering.codegen.hfusion.cache import compile_cached
 from xla_lowering.codegen.hfusion.policy import costs_on, takes
 from xla_lowering.codegen.hfusion.refusal import Refusal
-from xla_lowering.codegen.hfusion.source import source_of
+from xla_lowering.codegen.hfusion.source import Source, source_of
 from xla_lowering.codegen.hfusion.tiling import prepares
 from xla_lowering.ir.graph import Graph
 from xla_lowering.program import Program
@@ -40,8 +39,16 @@ class Twin(NamedTuple):
     seconds: float = math.inf  # The card's, and the host's to launch them.
 
 
-# It raises a Refusal unless the kernel should be used.
-Judge = Callable[[Group, Code, Twin], None]
+Decision = Code | Refusal
+
+
+class Judge(Protocol):
+    """Has the last word on each kernel. `kernel` is a text that describes one in any process."""
+
+    def decided(self, kernel: str) -> Decision | None:
+        """Returns a decision that has been made elsewhere, which spares the compile."""
+
+    def decide(self, kernel: str, proposal: Decision, group: Group, twin: Twin) -> Decision: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +59,8 @@ class CardFusion:
     judge: Judge | None
     on_refusal: Callable[[str], None]  # Is told of each group that runs unfused: where, and why.
 
-    def _compile(self, group: Group, costs: Costs, twin: Twin) -> Code:
-        source, chip = source_of(group, costs), self.chip
-        code = compile_cached(self.compiler, source.text)
+    def _compile(self, group: Group, source: Source, twin: Twin) -> Code:
+        code, chip = compile_cached(self.compiler, source.text), self.chip
         busy = min(code.blocks, group.nests[0].domain.rows)  # Cores.
         instructions = source.instructions * 2 * chip.cube_cores // busy
         sizes = [group.graph.parameters[i].nbytes for i in source.reads]
@@ -70,21 +76,30 @@ class CardFusion:
     def fuse(self, graph: Graph) -> Graph:
         costs, twin_of = costs_on(self.chip), functools.cache(lambda x: self.unfused(x.graph))
         # A first pass only starts the compiles, so that they run side by side.
-        jobs: dict[Group, concurrent.futures.Future[Code]] = {}
+        jobs: dict[Group, concurrent.futures.Future[tuple[str, Decision]]] = {}
+
+        def propose(group: Group, twin: Twin) -> tuple[str, Decision]:
+            source = source_of(group, costs)
+            kernel = f"{group.graph}\n{source.text}"
+            try:
+                decided = self.judge.decided(kernel) if self.judge else None
+                return kernel, decided or self._compile(group, source, twin)
+            except Refusal as refusal:
+                return kernel, refusal
 
         def start(group: Group) -> None:
             if group not in jobs and twin_of(group).kernels > 1:
-                jobs[group] = pool.submit(self._compile, group, costs, twin_of(group))
+                jobs[group] = pool.submit(propose, group, twin_of(group))
 
         @functools.cache
-        def outcome(group: Group) -> Code | Refusal:
+        def outcome(group: Group) -> Decision:
             try:
-                code = jobs[group].result()
-                if self.judge:
-                    self.judge(group, code, twin_of(group))
-            except Refusal as refusal:
+                kernel, proposal = jobs[group].result()
+            except Refusal as refusal:  # It has no source, in any process.
                 return refusal
-            return code
+            if not self.judge:
+                return proposal
+            return self.judge.decide(kernel, proposal, group, twin_of(group))
 
         def collect(group: Group) -> Code | None:
             if isinstance(found := outcome(group) if group in jobs else None, Refusal):

@@ -11,10 +11,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from xla_lowering.codegen.fusion.group import Code
-from xla_lowering.codegen.hfusion.refusal import Refusal
+from xla_lowering.codegen.hfusion.refusal import Mishap, Refusal
 
 # Every 910B has the same instructions and buffers as this one, and at least its 40 vector cores.
 _FLAGS = (
@@ -76,25 +77,28 @@ class Bishengir:
                 hivm = self.run(source, Path(folder))
                 binary = Path(folder, _BINARY).read_bytes() if self.hivmc else b""
         except OSError as error:
-            raise Refusal(f"bishengir-compile could not run: {error}") from None
+            raise Mishap(f"bishengir-compile could not run: {error}") from None
         return Code(binary, *_entry(source, hivm), reloads=_reloads(hivm))
 
     def run(self, source: str, folder: Path) -> str:
         """The kernel in HIVM: tiled, with on-chip addresses and synchronisation."""
         (folder / _SOURCE).write_text(source)
+        deadline = time.monotonic() + self.patience
         for spare in _SPARE_BUFFERS:
-            status, log = self._attempt(folder, f"--hfusion-max-buffer-count-tuning={spare}")
+            flag = f"--hfusion-max-buffer-count-tuning={spare}"
+            status, log = self._attempt(folder, flag, deadline)
             if "ub overflow" not in log:
                 break
         if status < 0:
-            raise Refusal(f"bishengir-compile crashed: {signal.strsignal(-status)}")
+            kind = Mishap if status == -signal.SIGKILL else Refusal
+            raise kind(f"bishengir-compile crashed: {signal.strsignal(-status)}")
         if not (folder / _HIVM).exists():
             raise Refusal(f"bishengir-compile refused it: {_first_error(log)}")
         if self.hivmc and (status or not (folder / _BINARY).exists()):
             raise Refusal(f"hivmc refused it: {_first_error(log)}")
         return (folder / _HIVM).read_text()
 
-    def _attempt(self, folder: Path, flag: str) -> tuple[int, str]:
+    def _attempt(self, folder: Path, flag: str, deadline: float) -> tuple[int, str]:
         with subprocess.Popen(
             [self.program, _SOURCE, *_FLAGS, flag, "--save-temps=.", "-o", _BINARY],
             cwd=folder,
@@ -105,10 +109,10 @@ class Bishengir:
             process_group=0,  # So that hivmc can be stopped with it.
         ) as process:
             try:
-                log, _ = process.communicate(timeout=self.patience)
+                log, _ = process.communicate(timeout=deadline - time.monotonic())
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                raise Refusal(f"bishengir-compile took more than {self.patience:g} s") from None
+                raise Mishap(f"bishengir-compile took more than {self.patience:g} s") from None
         return process.returncode, log.decode(errors="replace")
 
 

@@ -24,6 +24,16 @@ def delayed(microseconds):
         configure_simulator(delay_us=USUAL_DELAY)
 
 
+@contextlib.contextmanager
+def slow_tiling():
+    """An operator's tiling lasts long enough for the threads of all cards to meet in it."""
+    configure_simulator(tiling_us=5000)
+    try:
+        yield
+    finally:
+        configure_simulator(tiling_us=0)
+
+
 class Failing:
     """Makes the `n`th use of a call fail. Afterwards, `fired` says whether there was one."""
 

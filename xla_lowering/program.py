@@ -95,6 +95,7 @@ class Call(Step):
     operator: str
     # A Tensor, Scalar, Real, int, str or None, or a tuple of tensors, of ints or of bools.
     arguments: tuple[Any, ...]
+    kernels: int  # That the library runs for it.
 
 
 class Work(NamedTuple):
@@ -298,6 +299,8 @@ def _encode(item: Any) -> Iterator[bytes]:
         yield from _encode_each(item.source, item.tag, item.operator, *types, len(item.arguments))
         for argument in item.arguments:
             yield from _encode_argument(argument)
+        if isinstance(item, Call):
+            yield _words(item.kernels)
     elif isinstance(item, Step):
         source, *fields = (each for each in vars(item).values() if not isinstance(each, Work))
         yield from _encode_each(source, item.tag, *fields)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import importlib.metadata
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,11 +25,15 @@ class _Shutdown:
 
 
 def _client_options() -> dict[str, str]:
+    theirs = os.environ.get("HCCL_DETERMINISTIC", "")  # It overrides what we ask of HCCL.
+    if settings().deterministic and theirs.lower() == "false":
+        raise ValueError("JAX_NPU_DETERMINISTIC is on, but HCCL_DETERMINISTIC is false: unset it")
     toolchain.cache_clear()  # The process may have joined a job since its last client.
     return {
         "libraries": "\n".join(driver.load().libraries),
         "platform_version": str(toolchain()),
         "graphs": settings().graphs,
+        "deterministic": "on" if settings().deterministic else "off",
         "kind_suffix": " (simulated)" if driver.is_simulated() else "",
     }
 

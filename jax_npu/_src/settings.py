@@ -82,7 +82,7 @@ class Settings:
     host_fallback: str = _variable("warn", _choice("warn", "allow", "error", allow=_YES, error=_NO))
     dump: Path | None = _variable(None, _folder)  # noqa: RUF009
     verify: bool = _variable(False, _flag)
-    sim_memory: int = _variable(64 << 30, _size)
+    sim_memory: int = _variable(_size("60.6GiB"), _size)
     sim_devices: int = _variable(1, _count(64))
     sim_chip: str = _variable("Ascend910B1", _chip)
 

@@ -35,6 +35,9 @@ struct Machine {
   void Close() {
     if (Attempt(RefuseIfForked)) return;
     for (Device& card : cards) card.Close();
+    for (Device& card : cards) {
+      if (const ContextPtr context = card.context()) context->Retire();
+    }
     closed = true;
   }
 
@@ -82,6 +85,7 @@ std::vector<std::string> Lines(const std::string& text) {
 void Create(PJRT_Client_Create_Args& a) {
   RefuseIfForked();
   if (machine == nullptr) machine = new Machine(Lines(Option(a, "libraries")));
+  machine->driver.deterministic = Option(a, "deterministic") == "on";
   GraphCache::enabled = Option(a, "graphs") == "on";
   auto client = std::make_unique<PJRT_Client>();
   client->version = Option(a, "platform_version");

@@ -62,6 +62,7 @@ enum aclrtMemcpyKind : int {
   ACL_MEMCPY_INNER_DEVICE_TO_DEVICE = 6,
 };
 
+enum aclSysParamOpt : int { ACL_OPT_DETERMINISTIC = 0 };
 enum aclrtMemMallocPolicy : int { ACL_MEM_MALLOC_HUGE_FIRST = 0 };
 enum aclrtMemAttr : int { ACL_HBM_MEM = 1 };
 

@@ -43,6 +43,16 @@ aclrtStream Driver::CreateStream() const {
   return stream;
 }
 
+std::unique_lock<std::mutex> Driver::BeginTiling() const {
+  std::unique_lock lock(tiling_mutex_);
+  if (deterministic) {
+    // CANN 8.5 reads the context's option, and 9 the process's too, which torch_npu may clear.
+    CANN_CALL(*this, aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
+    CANN_CALL(*this, aclrtSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
+  }
+  return lock;
+}
+
 void Driver::Tolerate(int status, int harmless, std::string_view call) const {
   if (status != harmless) return Check(status, call);
   aclGetRecentErrMsg();  // Or its message would be taken for that of the next failure.

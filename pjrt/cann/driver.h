@@ -1,6 +1,7 @@
 // CANN's entry points, resolved with dlopen from whichever libraries provide them.
 #pragma once
 
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -32,6 +33,10 @@ class Driver {
   // A stream of the current context on which floats overflow to infinity, as IEEE 754 has it.
   aclrtStream CreateStream() const;
 
+  // Some operators tile in global variables, and CANN takes no lock. An operator tiles in its first
+  // phase, or in its first launch if it needs no workspace. So those must hold this lock.
+  [[nodiscard]] std::unique_lock<std::mutex> BeginTiling() const;
+
   // Throws an error with the call's name and CANN's own message unless `status` is success.
   void Check(int status, std::string_view call) const {
     if (status != ACL_SUCCESS) Fail(status, call);
@@ -50,10 +55,13 @@ class Driver {
 #include "pjrt/cann/runtime.inc"
 #undef CANN_FUNCTION
 
+  bool deterministic = false;  // Whether operators and collectives must sum in a fixed order.
+
  private:
   [[noreturn]] void Fail(int status, std::string_view call) const;
 
   Libraries libraries_;
+  mutable std::mutex tiling_mutex_;
   bool initialised_here_;
 };
 

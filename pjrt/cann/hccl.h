@@ -44,6 +44,12 @@ enum HcclReduceOp : int {
 
 enum HcclSendRecvType : int { HCCL_SEND = 0, HCCL_RECV = 1 };
 
+enum HcclConfig : int { HCCL_DETERMINISTIC = 0 };
+
+union HcclConfigValue {
+  int32_t value;
+};
+
 struct HcclRootInfo {
   char internal[4108];
 };

@@ -52,10 +52,22 @@ std::string Clique::RootInfo(size_t rank) {
 void Clique::Join(size_t rank) {
   Rank& own = ranks_[rank];
   own.context->Bind();
+  if (own.context->driver.deterministic) {
+    CANN_CALL(own.context->driver, HcclSetConfig, cann::HCCL_DETERMINISTIC, {1});
+  }
   cann::HcclRootInfo info{};
   RootInfo(rank).copy(info.internal, sizeof info.internal);
   cann::HcclComm communicator;
   CANN_CALL(own.context->driver, HcclCommInitRootInfo, ranks_.size(), &info, rank, &communicator);
+  own.context->AddCommunicator([weak = weak_from_this(), rank] {
+    if (const CliquePtr self = weak.lock()) {
+      std::lock_guard lock(self->mutex_);
+      self->given_up_ = true;
+      Destroy(self->ranks_[rank]);
+    }
+  });
+  const auto is_local = [](const Rank& each) { return each.context != nullptr; };
+  if (std::ranges::count_if(ranks_, is_local) > 1) own.context->has_local_peers = true;
   std::lock_guard lock(mutex_);
   own.communicator = communicator;
   own.joined = true;

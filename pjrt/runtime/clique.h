@@ -21,7 +21,7 @@ class KeyValueStore {
   std::string Hear(const std::string& key, const std::string& what) const;
 };
 
-class Clique {
+class Clique : public std::enable_shared_from_this<Clique> {
  public:
   // `contexts` has a null for each rank in another process. `store` is null if there is none such.
   Clique(const std::vector<ContextPtr>& contexts, const KeyValueStore* store, std::string key);

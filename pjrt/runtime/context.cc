@@ -1,5 +1,10 @@
 #include "pjrt/runtime/context.h"
 
+#include <thread>
+#include <utility>
+
+#include "pjrt/runtime/graph.h"
+
 namespace npu {
 
 Context::Context(const cann::Driver& driver, int ordinal) : driver(driver), ordinal(ordinal) {
@@ -59,11 +64,44 @@ void Context::ReturnEvent(cann::aclrtEvent event, EventKind kind) {
   spare_events_[kind].push_back(event);
 }
 
+std::shared_ptr<const void> Context::MayRun(GraphPtr graph) {
+  const auto held = std::make_shared<const GraphPtr>(std::move(graph));
+  std::lock_guard lock(mutex_);
+  std::erase_if(graphs_, [](const auto& each) { return each.expired(); });
+  graphs_.push_back(held);
+  return held;
+}
+
+void Context::StopGraphs() {
+  std::unique_lock lock(mutex_);
+  const auto graphs = graphs_;
+  lock.unlock();
+  bool stopped = true;
+  for (const auto& each : graphs) {
+    if (const auto graph = each.lock()) stopped &= (*graph)->Abort();
+  }
+  if (!stopped) std::this_thread::sleep_until(*failed_at_ + Graph::kLongest);
+}
+
+void Context::AddCommunicator(std::function<void()> destroy) {
+  std::lock_guard lock(mutex_);
+  communicators_.push_back(std::move(destroy));
+}
+
+void Context::Retire() {
+  std::unique_lock lock(mutex_);
+  const auto communicators = std::exchange(communicators_, {});
+  lock.unlock();
+  // HCCL would remember the card for this thread.
+  for (const auto& destroy : communicators) std::thread(destroy).join();
+}
+
 void Context::Fail(const Error& cause) {
   std::lock_guard lock(failure_mutex_);
   if (!failure_) {
     failure_.emplace(cause.code, std::string(cause.what()) + "\nNPU " + std::to_string(ordinal) +
                                      " has dropped the work that was pending on it");
+    failed_at_ = std::chrono::steady_clock::now();
   }
   failed_ = true;  // First, since an abort completes the events that it drops.
   Attempt([&] {
@@ -75,6 +113,7 @@ void Context::Fail(const Error& cause) {
       const cann::aclrtStream stream = streams_[static_cast<size_t>(lane)];
       if (stream) Attempt([&] { CANN_CALL(driver, aclrtStreamAbort, stream); });
     }
+    StopGraphs();
     for (cann::aclrtStream stream : streams_) {
       if (stream) Attempt([&] { CANN_CALL(driver, aclrtSynchronizeStream, stream); });
     }

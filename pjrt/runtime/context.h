@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <map>
 
 #include "pjrt/cann/driver.h"
@@ -14,6 +15,8 @@
 #include "pjrt/runtime/lane.h"
 
 namespace npu {
+
+class Graph;
 
 class Context {
  public:
@@ -48,7 +51,15 @@ class Context {
   cann::aclrtEvent TakeEvent(EventKind kind = kForHost);
   void ReturnEvent(cann::aclrtEvent event, EventKind kind = kForHost);
 
-  // Drops the queued work, and returns once none of it runs. The first cause is kept.
+  // A graph runs on queues of its own, which the abort of a stream does not reach. `Fail` stops it,
+  // for as long as the result is held.
+  std::shared_ptr<const void> MayRun(std::shared_ptr<Graph> graph);
+  // So does a collective, and only the end of its communicator stops that. `Retire` calls `destroy`.
+  void AddCommunicator(std::function<void()> destroy);
+  // Must come before the card's memory is used in another context, and before CANN ends.
+  void Retire();
+
+  // Drops the queued work, and returns once no kernel of it runs. The first cause is kept.
   void Fail(const Error& cause);
   bool failed() const { return failed_; }
   // If there is one, the work has been dropped.
@@ -61,8 +72,11 @@ class Context {
 
   const cann::Driver& driver;
   const int ordinal;
+  std::atomic<bool> has_local_peers = false;  // In a communicator.
 
  private:
+  void StopGraphs();
+
   cann::aclrtContext default_ = nullptr;
   cann::aclrtContext handle_ = nullptr;
   std::array<std::atomic<cann::aclrtStream>, kLanes> streams_{};
@@ -71,10 +85,13 @@ class Context {
   mutable std::mutex mutex_;
   std::map<EventKind, std::vector<cann::aclrtEvent>> spare_events_;
   std::vector<FuturePtr> ends_;
+  std::vector<std::weak_ptr<const std::shared_ptr<Graph>>> graphs_;
+  std::vector<std::function<void()>> communicators_;
 
   mutable std::mutex failure_mutex_;  // Held while the work is dropped.
   std::atomic<bool> failed_ = false;
   Status failure_;
+  std::optional<std::chrono::steady_clock::time_point> failed_at_;
 };
 
 using ContextPtr = std::shared_ptr<Context>;

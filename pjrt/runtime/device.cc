@@ -32,6 +32,7 @@ ContextPtr Device::Open() {
   const Context::Scope scope(*fresh);
   if (last) {
     Committed()->Await();  // So that new work can tell what was lost.
+    last->Retire();
     timeline_.Forget();
     graphs_.Clear();
   } else {
@@ -69,14 +70,16 @@ bool Device::Reaches(Device& peer) {
   std::lock_guard lock(mutex);
   if (known.contains(pair)) return known[pair];
   const Context::Scope scope(*context());
-  int32_t linked;
-  CANN_CALL(driver, aclrtDeviceCanAccessPeer, &linked, ordinal, peer.ordinal);
-  if (linked) {
+  // A virtual machine has no such links, and a card before the A3 has them to eight peers at most.
+  int32_t linked = 0;
+  const Status refusal = Attempt([&] {
+    CANN_CALL(driver, aclrtDeviceCanAccessPeer, &linked, ordinal, peer.ordinal);
+    if (!linked) return;
     CANN_CALL(driver, aclrtDeviceEnablePeerAccess, peer.ordinal, 0);
     peer.context()->Bind();
     CANN_CALL(driver, aclrtDeviceEnablePeerAccess, ordinal, 0);
-  }
-  return known[pair] = linked;
+  });
+  return known[pair] = linked && !refusal;
 }
 
 Allocator::Stats Device::memory_stats() {

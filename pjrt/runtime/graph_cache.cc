@@ -10,7 +10,7 @@ namespace {
 
 // A card has 1,984 hardware queues for the streams and graphs of all its processes.
 constexpr size_t kMostQueues = 256;
-constexpr size_t kLaunchesInAQueue = 2048;
+constexpr size_t kTasksInAQueue = 2048 - 32;  // CANN reserves the rest.
 
 }  // namespace
 
@@ -41,8 +41,8 @@ bool GraphCache::Admit(Submission& submission, const std::shared_ptr<Placement>&
   return true;
 }
 
-bool GraphCache::MakeRoom(Placement& placement, size_t launches) {
-  const size_t needed = placement.queues + 1 + launches / kLaunchesInAQueue;
+bool GraphCache::MakeRoom(Placement& placement, size_t tasks) {
+  const size_t needed = placement.queues + 1 + tasks / kTasksInAQueue;
   if (needed > kMostQueues) return false;
   std::vector<std::shared_ptr<Placement>> others;
   for (const std::weak_ptr<Placement>& weak : placements_) {
@@ -65,7 +65,9 @@ void GraphCache::Clear() {
 }
 
 bool GraphCache::CopiesIndirectly(Submission& submission) {
-  if (!copies_indirectly_) copies_indirectly_ = GraphsCopyIndirectly(submission);
+  if (!copies_indirectly_) {
+    copies_indirectly_ = GraphsCopyIndirectly(submission.driver(), submission.context()->ordinal);
+  }
   return *copies_indirectly_;
 }
 

@@ -37,7 +37,7 @@ class GraphCache {
              size_t staging_bytes);
   void Touch(Placement& placement) { placement.last_used = ++uses_; }
   // Drops the least recently used of the other placements' graphs, to make room for one more.
-  bool MakeRoom(Placement& placement, size_t launches);
+  bool MakeRoom(Placement& placement, size_t tasks);
   // Drops every graph, and the stage. It must precede the end of any memory that a graph may use.
   void Clear();
 

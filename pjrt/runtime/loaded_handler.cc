@@ -58,6 +58,11 @@ void LoadedHandler::Run(XLA_FFI_ExecutionStage stage, HandlerContext& context, S
                                 outputs.list(),
                                 attributes_,
                                 nullptr};
+  // A handler may call operators, and it may wait for its stream. That stream must not be waiting
+  // for a card whose thread needs the lock.
+  Submission& submission = context.submission;
+  if (submission.MayWaitForALocalCard()) submission.Synchronize();
+  const std::unique_lock tiling = submission.driver().BeginTiling();
   if (const Status status = Attempt([&] { Invoke(handler_[stage], frame, context); })) {
     throw Error(status->code, call_.target + " failed: " + status->what());
   }

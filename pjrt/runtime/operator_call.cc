@@ -42,7 +42,18 @@ OperatorCall::OperatorCall(const cann::Driver& driver, const Call& call)
 void OperatorCall::Queue(Submission& submission, Slots slots) {
   try {
     if (executor_ && !CanFollow(slots)) Discard();
-    executor_ ? Rebind(slots) : Prepare(slots);
+    std::unique_lock<std::mutex> tiling;
+    if (executor_) {
+      Rebind(slots);
+    } else {
+      tiling = driver_.BeginTiling();
+      Prepare(slots);
+    }
+    if (tiling && !submission.HasWorkspace(workspace_bytes_)) {
+      tiling.unlock();  // To allocate may be to wait for a collective, and so for other cards.
+      submission.Workspace(workspace_bytes_);
+      tiling = driver_.BeginTiling();
+    }
     void* workspace = submission.Workspace(workspace_bytes_);
     // The launch frees an executor that is not repeatable.
     cann::aclOpExecutor* executor = repeatable_ ? executor_ : std::exchange(executor_, nullptr);
@@ -76,6 +87,8 @@ void OperatorCall::Prepare(Slots slots) {
   if (repeatable_ && driver_.aclSetAclOpExecutorRepeatable(executor_) != 0) {
     repeatable_ = false;
     driver_.aclGetRecentErrMsg();  // Or the next real error would come with this message.
+    Discard();                     // CANN may have marked it, and then no launch would free it.
+    Prepare(slots);
   }
 }
 

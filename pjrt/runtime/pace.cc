@@ -10,6 +10,8 @@ namespace {
 
 constexpr double kSecondsAhead = 0.25;
 constexpr double kBatchSeconds = kSecondsAhead / 4;
+// A queue has 2,048 places, and the profiler adds two events to a step.
+constexpr size_t kTasksAhead = 512, kBatchTasks = kTasksAhead / 4;
 
 size_t BytesOf(const Tensor& tensor) {
   size_t elements = 1;  // A broadcast has more of them than its storage has bytes.
@@ -61,12 +63,13 @@ bool Pace::MakeRoom() {
   while (!closed_.empty()) {
     Batch& oldest = *closed_.front();
     if (!oldest.ended.IsReady()) {
-      if (closed_seconds_ < kSecondsAhead) break;
+      if (closed_seconds_ < kSecondsAhead && closed_tasks_ < kTasksAhead) break;
       oldest.ended.Await();
       waited = true;
     }
     Learn(oldest);
     closed_seconds_ -= oldest.seconds;
+    closed_tasks_ -= oldest.tasks;
     closed_.pop_front();
   }
   if (open_->steps.empty()) open_->begin = Clock::now();
@@ -77,21 +80,24 @@ void Pace::Charge(Submission& submission, const std::shared_ptr<Estimates>& esti
                   const Step& step) {
   double& estimate = (*estimates)[&step];
   if (estimate == 0) estimate = FirstEstimate(step);
-  Charge(submission, estimates, estimate);
+  Charge(submission, estimates, estimate, step.tasks());
 }
 
 void Pace::Charge(Submission& submission, const std::shared_ptr<Estimates>& estimates,
-                  double& estimate) {
+                  double& estimate, size_t tasks) {
   Batch& batch = *open_;
   if (batch.owners.empty() || batch.owners.back() != estimates) batch.owners.push_back(estimates);
   batch.steps.emplace_back(&estimate, estimate);
-  if ((batch.seconds += estimate) < kBatchSeconds) return;
+  batch.seconds += estimate;
+  batch.tasks += tasks;
+  if (batch.seconds < kBatchSeconds && batch.tasks < kBatchTasks) return;
 
   submission.Mark()->OnReady([closed = open_](const Status&) {
     closed->end = Clock::now();
     closed->ended.Set(std::nullopt);
   });
   closed_seconds_ += batch.seconds;
+  closed_tasks_ += batch.tasks;
   closed_.push_back(std::exchange(open_, std::make_shared<Batch>()));
 }
 

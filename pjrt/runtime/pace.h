@@ -3,6 +3,9 @@
 // Queued work cannot be taken back, so Ctrl-C, the next program and Python's exit all wait for it.
 // A count of launches is no bound, since one takes a microsecond and the next a second. So each
 // step has an estimate of its time, which starts high and is corrected as the card does the work.
+//
+// The count is bounded too. A launch blocks while the card's queue is full, and may hold the lock of
+// tiling, which another card needs to reach the collective that the queue waits for.
 #pragma once
 
 #include <chrono>
@@ -39,16 +42,17 @@ class Pace {
               const Step& step);
   // The same for any work. `estimate` is its entry in `estimates`.
   void Charge(Submission& submission, const std::shared_ptr<Estimates>& estimates,
-              double& estimate);
+              double& estimate, size_t tasks = 1);
 
  private:
   // The steps between two fences, which are timed together.
   struct Batch {
-    void Clear() { steps.clear(), owners.clear(), seconds = 0; }
+    void Clear() { steps.clear(), owners.clear(), seconds = 0, tasks = 0; }
 
     std::vector<std::pair<double*, double>> steps;  // An estimate, and what it was when queued.
     std::vector<std::shared_ptr<Estimates>> owners;
     double seconds = 0;
+    size_t tasks = 0;
     Clock::time_point begin, end;
     Future ended;
   };
@@ -58,6 +62,7 @@ class Pace {
   std::shared_ptr<Batch> open_ = std::make_shared<Batch>();
   std::deque<std::shared_ptr<Batch>> closed_;
   double closed_seconds_ = 0;
+  size_t closed_tasks_ = 0;
   Clock::time_point last_end_;
 };
 

@@ -17,7 +17,7 @@ Placements::Placements(const Program& program, const StraightRuns& runs)
   for (const Port& result : program.results) is_result_[result.slot] = true;
   // The copies must stay small beside the launches, in number and in bytes.
   double bytes = 0;
-  for (const StraightRun& run : runs.all) most_staged_ += run.launches / 2, bytes += run.bytes;
+  for (const StraightRun& run : runs.all) most_staged_ += run.tasks / 2, bytes += run.bytes;
   if (one_graph_) most_staged_ = std::max(most_staged_, kFewSlots);
   most_staged_bytes_ = std::clamp<double>(bytes / 16, 256 << 10, 64 << 20);
 }

@@ -7,7 +7,7 @@ namespace npu {
 namespace {
 
 // Ctrl-C cannot stop a graph, and the host has no trouble launching so slow a run.
-constexpr double kMostSeconds = 1;
+constexpr double kMostSeconds = Graph::kLongest.count() / 2;
 // Up to this many copies take no more calls than the upload of their addresses would.
 constexpr size_t kFewCopies = 1;
 
@@ -93,16 +93,18 @@ bool Playback::TryGraph(const StraightRun& run, const std::function<void()>& lau
 
   GraphPtr& graph = placement_->graphs[run.index];
   double& seconds = (*recordings_.estimates)[&run];
-  if (graph && seconds > 2 * kMostSeconds) {  // Its replays have shown the estimate wrong.
+  if (graph && seconds > Graph::kLongest.count()) {  // Its replays have shown the estimate wrong.
     placement_->DropGraphs();
     return false;
   }
   if (!graph) {
-    if (!IsWorthCapturing(run) || !cache_.MakeRoom(*placement_, run.launches)) return false;
-    graph = Graph::Capture(submission_, [&] {
-      if (indirect_) Copy(Way::kIn);
-      launch();
-      if (indirect_) Copy(Way::kOut);
+    if (!IsWorthCapturing(run) || !cache_.MakeRoom(*placement_, run.tasks)) return false;
+    graph = Graph::Capture(submission_.context(), [&](cann::aclrtStream stream) {
+      submission_.Divert(stream, [&] {
+        if (indirect_) Copy(Way::kIn);
+        launch();
+        if (indirect_) Copy(Way::kOut);
+      });
     });
     seconds = Pace::Seconds(*recordings_.estimates, run.steps);
   }
@@ -136,7 +138,7 @@ void Playback::Copy(Way way) {
     }
     if (way == Way::kOut) std::swap(to, from);
     const size_t bytes = recordings_.program.slot_bytes[slot];
-    indirect_ ? CopyIndirectly(submission_, to, from, bytes) : submission_.Copy(to, from, bytes);
+    indirect_ ? CopyIndirectly(submission_.driver(), submission_.stream(), to, from, bytes) : submission_.Copy(to, from, bytes);
   }
 }
 

@@ -280,8 +280,11 @@ class Decoder {
 
   decltype(Step::action) ReadAction() {
     switch (Word()) {
-      case 0:
-        return ReadCall(cann::Operator::Find(String()));
+      case 0: {
+        Call call = ReadCall(cann::Operator::Find(String()));
+        call.kernels = Below(1 << 16, "a count of kernels");
+        return call;
+      }
       case 1:
         return Launch{Below(program_.kernels.size(), "a kernel"),
                       static_cast<uint32_t>(Below(1 << 16, "a block count")),

@@ -51,6 +51,7 @@ struct Call {
   size_t id;  // Numbers the calls of a program from 0.
   const cann::Operator* op;
   std::vector<Argument> arguments;
+  size_t kernels = 1;  // That the library runs for it.
 };
 
 struct Launch {
@@ -175,6 +176,12 @@ struct Step {
   bool OnlyQueues() const {
     return std::holds_alternative<Call>(action) || std::holds_alternative<Launch>(action) ||
            std::holds_alternative<Copy>(action) || std::holds_alternative<DeviceIndex>(action);
+  }
+
+  // The places that it takes in a queue of the card, if it only queues work.
+  size_t tasks() const {
+    const auto* call = std::get_if<Call>(&action);
+    return call ? call->kernels : 1;
   }
 
   std::string source;  // The user's operation and line.

@@ -10,16 +10,21 @@ namespace {
 
 // To start a graph costs about as much as a few launches.
 constexpr size_t kFewestLaunches = 8;
-constexpr size_t kMostLaunches = 16384;
+constexpr size_t kMostTasks = 16384;
 
 struct Size {
+  Size operator+(const Size& other) const {
+    return {launches + other.launches, tasks + other.tasks, bytes + other.bytes};
+  }
+
   size_t launches = 0;
+  size_t tasks = 0;
   double bytes = 0;
 };
 
 // Empty if no graph can hold the step.
 std::optional<Size> Unrolled(const Step& step) {
-  if (step.OnlyQueues()) return Size{1, static_cast<double>(BytesTouched(step))};
+  if (step.OnlyQueues()) return Size{1, std::max<size_t>(step.tasks(), 1), 1.0 * BytesTouched(step)};
   const auto* loop = std::get_if<Repeat>(&step.action);
   const int64_t* count = loop ? std::get_if<int64_t>(&loop->count) : nullptr;
   if (count == nullptr) return std::nullopt;
@@ -27,11 +32,11 @@ std::optional<Size> Unrolled(const Step& step) {
   for (const Step& inner : loop->body) {
     const std::optional<Size> size = Unrolled(inner);
     if (!size) return std::nullopt;
-    body = {body.launches + size->launches, body.bytes + size->bytes};
+    body = body + *size;
   }
-  const size_t trips = std::max<int64_t>(*count, 0), each = std::max<size_t>(body.launches, 1);
-  if (trips > kMostLaunches / each) return std::nullopt;
-  return Size{trips * each, trips * body.bytes};
+  const size_t trips = std::max<int64_t>(*count, 0), each = std::max<size_t>(body.tasks, 1);
+  if (trips > kMostTasks / each) return std::nullopt;
+  return Size{trips * body.launches, trips * each, trips * body.bytes};
 }
 
 }  // namespace
@@ -53,14 +58,14 @@ void StraightRuns::Find(const Steps& steps) {
     Size total;
     for (; next != steps.end(); ++next) {
       const std::optional<Size> size = Unrolled(*next);
-      if (!size || total.launches + size->launches > kMostLaunches) break;
-      total = {total.launches + size->launches, total.bytes + size->bytes};
+      if (!size || total.tasks + size->tasks > kMostTasks) break;
+      total = total + *size;
     }
     if (next == first) {
       FindInside(*next++);
     } else if (total.launches >= kFewestLaunches) {
       starts_[&*first] = all.size();
-      all.push_back({all.size(), {first, next}, total.launches, total.bytes});
+      all.push_back({all.size(), {first, next}, total.tasks, total.bytes});
     }
   }
 }

@@ -15,7 +15,7 @@ namespace npu {
 struct StraightRun {
   size_t index;
   std::span<const Step> steps;
-  size_t launches;
+  size_t tasks;  // The kernels and copies that the card runs for it.
   double bytes;  // Those that its launches touch.
 };
 

@@ -26,11 +26,11 @@ cann::aclrtStream Submission::stream() {
   return context_->stream();
 }
 
-Status Submission::Divert(cann::aclrtStream other, const std::function<void()>& queue) {
+void Submission::Divert(cann::aclrtStream other, const std::function<void()>& queue) {
   diverted_to_ = other;
   const Status status = Attempt(queue);
   diverted_to_ = nullptr;
-  return status;
+  if (status) throw Error(*status);
 }
 
 BlockPtr Submission::Allocate(size_t bytes, Space space) {
@@ -65,13 +65,17 @@ void Submission::ReleaseMemory() {
 void* Submission::Workspace(size_t bytes) {
   if (bytes == 0) return nullptr;
   BlockPtr& workspace = device_.workspace_;
-  if (!workspace || workspace->bytes < bytes) {
+  if (!HasWorkspace(bytes)) {
     if (diverted_to_) throw Error(Code::kInternal, "the workspace cannot grow in a capture");
     if (workspace) device_.graphs_.Clear();
     workspace.reset();
     workspace = Allocate(bytes);
   }
   return workspace->data;
+}
+
+bool Submission::HasWorkspace(size_t bytes) const {
+  return bytes <= (device_.workspace_ ? device_.workspace_->bytes : 0);
 }
 
 void Submission::DependOn(const FuturePtr& input) {

@@ -20,7 +20,7 @@ class Submission {
   // The stream, for queueing work on. Throws if the context has failed.
   cann::aclrtStream stream();
   // Runs `queue` with `other` as the stream. It may queue work, but neither allocate nor wait.
-  Status Divert(cann::aclrtStream other, const std::function<void()>& queue);
+  void Divert(cann::aclrtStream other, const std::function<void()>& queue);
 
   Timeline& timeline() { return device_.timeline_; }
   GraphCache& graphs() { return device_.graphs_; }
@@ -29,11 +29,15 @@ class Submission {
   // Whether all the work that has been committed is done.
   bool Idle() const { return device_.Idle(); }
 
+  // Whether the stream may hold a collective that another card of this process has yet to queue.
+  bool MayWaitForALocalCard() const { return context_->has_local_peers; }
+
   BlockPtr Allocate(size_t bytes, Space space = Space::kDevice);
   // Waits for the stream, and gives CANN back the segments that nothing uses.
   void ReleaseMemory();
   // Scratch memory for the next operator.
   void* Workspace(size_t bytes);
+  bool HasWorkspace(size_t bytes) const;  // Whether that would allocate nothing.
 
   // If `input` fails, so does this submission.
   void DependOn(const FuturePtr& input);

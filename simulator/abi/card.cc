@@ -1,7 +1,9 @@
 #include "simulator/abi/card.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
+#include <cstdio>
 #include <cstdlib>
 #include <sstream>
 #include <vector>
@@ -19,6 +21,7 @@ constexpr int kQueuesOnACard = 1984;
 std::vector<Card*>& cards = *new std::vector<Card*>;
 bool initialised = false;
 std::atomic<bool> finalised = false;
+std::atomic<bool> process_is_deterministic = false;
 auto& finalisers = *new std::vector<std::pair<aclFinalizeCallbackFunc, void*>>;
 
 std::mutex context_mutex;
@@ -54,6 +57,12 @@ void RequirePair(int32_t ordinal, int32_t peer) {
           "peers must be two different devices", ACL_ERROR_RT_INVALID_DEVICEID);
 }
 
+bool IsDeterminismOn(aclSysParamOpt option, int64_t value) {
+  Require(option == ACL_OPT_DETERMINISTIC && (value == 0 || value == 1),
+          "only determinism is modelled, which is 0 or 1", ACL_ERROR_RT_PARAM_INVALID);
+  return value;
+}
+
 }  // namespace
 
 bool IsFinalised() { return finalised; }
@@ -78,6 +87,8 @@ Context& Context::Current() {
           ACL_ERROR_RT_CONTEXT_NULL);
   return *current;
 }
+
+bool Context::IsDeterministic() const { return deterministic && process_is_deterministic; }
 
 std::vector<Context*> Context::All() {
   std::lock_guard lock(context_mutex);
@@ -121,6 +132,11 @@ aclError aclFinalize() {
     Require(!finalised, "aclFinalize has been called before", ACL_ERROR_REPEAT_FINALIZE);
     for (const auto& [function, argument] : finalisers) function(argument);
     finalised = true;
+    for (const Card* card : cards) {
+      if (card->communicators == 0) continue;
+      // torch_npu destroys them first, since HCCL's threads use CANN. Nobody reads this status.
+      std::fputs("simulated CANN: a communicator is alive at aclFinalize\n", stderr);
+    }
     for (Context* context : Context::All()) {
       for (Stream* stream : context->streams()) {
         Require(stream->Finished(stream->submitted()), "a stream is still at work",
@@ -185,6 +201,14 @@ aclError aclrtSetCurrentContext(aclrtContext handle) {
   });
 }
 
+aclError aclrtSetSysParamOpt(aclSysParamOpt option, int64_t value) {
+  return Guard(__func__, [&] { process_is_deterministic = IsDeterminismOn(option, value); });
+}
+
+aclError aclrtCtxSetSysParamOpt(aclSysParamOpt option, int64_t value) {
+  return Guard(__func__, [&] { Context::Current().deterministic = IsDeterminismOn(option, value); });
+}
+
 aclError aclrtDeviceCanAccessPeer(int32_t* can, int32_t ordinal, int32_t peer) {
   return Guard(__func__, [&] {
     RequirePair(ordinal, peer);
@@ -198,6 +222,8 @@ aclError aclrtDeviceEnablePeerAccess(int32_t peer, uint32_t flags) {
     RequirePair(card.ordinal, peer);
     Require(flags == 0 && card.ordinal / kCardsOnABoard == peer / kCardsOnABoard,
             "the flags must be zero, and the peer on this board", ACL_ERROR_RT_PARAM_INVALID);
+    Require(std::popcount(card.peers | uint64_t{1} << peer) <= config().most_peers,
+            "the card can have no more peers", ACL_ERROR_INTERNAL_ERROR);
     card.peers |= uint64_t{1} << peer;
   });
 }

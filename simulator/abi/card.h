@@ -7,6 +7,7 @@
 
 #include "simulator/abi/exports.h"
 #include "simulator/abi/heap.h"
+#include "simulator/abi/strays.h"
 
 namespace sim {
 
@@ -28,6 +29,8 @@ struct Card {
   std::atomic<aclrtFloatOverflowMode> overflow_mode = ACL_RT_OVERFLOW_MODE_INFNAN;
   std::atomic<uint64_t> peers = 0;  // A bit for each ordinal.
   std::atomic<int> queues_taken = 0;
+  std::atomic<int> communicators = 0;
+  Strays strays{};
   Context* default_context = nullptr;
   int users = 0;  // Calls to aclrtSetDevice, less those to aclrtResetDevice.
 };
@@ -44,6 +47,10 @@ class Context {
   // Of all cards.
   static std::vector<Context*> All();
 
+  // Whether its operators sum in a fixed order on every release, which takes the process's option
+  // and its own.
+  bool IsDeterministic() const;
+
   // Stops the context for good.
   void Stop(std::exception_ptr fault);
   bool stopped() const { return stopped_; }
@@ -58,6 +65,7 @@ class Context {
   Card& card;
   std::atomic<bool> stops_on_failure = false;
   std::atomic<bool> destroyed = false;
+  std::atomic<bool> deterministic = false;
 
  private:
   mutable std::mutex mutex_;

@@ -10,14 +10,18 @@ namespace sim {
 struct Config {
   std::string chip = "Ascend910B1";  // Only a name: every card behaves as a 910B.
   int devices = 1;
-  size_t memory = size_t{64} << 30;
+  size_t memory = 60.6 * (1 << 30);  // What a process gets of a card with 64 GiB.
   std::string openblas = "libscipy_openblas.so";
 
   // Of CANN, as 100 * major + minor, for the few operators whose results depend on it.
   std::atomic<int> release = 901;
+  // The peers that a card can enable. In a virtual machine it has none.
+  std::atomic<int> most_peers = 8;
   // Each task waits this long on its stream's thread, which exposes a missing synchronisation.
   // A context's later streams wait longer than its first, so that they fall behind it.
   std::atomic<int64_t> delay_us = 0;
+  // An operator's tiling takes this long, which exposes two threads that tile at once.
+  std::atomic<int64_t> tiling_us = 0;
   // The call that brings this to zero fails. Only calls named `fail_call` count, if that is set.
   std::atomic<int64_t> fail_in = 0;
   std::string fail_call;

@@ -82,8 +82,12 @@ aclError npusimConfigure(const char* name, const char* value) try {
     c.openblas = value;
   } else if (field == "release") {
     c.release = std::stoi(value);
+  } else if (field == "most_peers") {
+    c.most_peers = std::stoi(value);
   } else if (field == "delay_us") {
     c.delay_us = std::stoll(value);
+  } else if (field == "tiling_us") {
+    c.tiling_us = std::stoll(value);
   } else if (field == "fail_in") {
     c.fail_in = std::stoll(value);
   } else if (field == "fail_call") {

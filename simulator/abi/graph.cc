@@ -9,6 +9,10 @@
 namespace sim {
 namespace {
 
+constexpr auto kStrayGraph = std::chrono::seconds(1);  // How long one goes on, unless it is aborted.
+
+constexpr size_t kReservedTasks = 32;  // In each queue of a graph.
+
 struct Model {
   std::shared_ptr<Graph> graph;
   Stream* stream = nullptr;  // Where it last ran.
@@ -34,7 +38,9 @@ void Replay(const Graph& graph, Stream& stream) {
     Fault("a graph uses memory that has been freed, or a binary that has been unloaded");
   }
   for (const std::function<void()>& task : graph.tasks) {
-    if (&task != &graph.tasks.front() && !stream.Proceed()) return;
+    if (&task != &graph.tasks.front() && !stream.Proceed()) {
+      return stream.card.strays.Add(&graph, graph.context, Strays::Clock::now() + kStrayGraph);
+    }
     task();
   }
 }
@@ -97,7 +103,7 @@ aclError aclmdlRICaptureEnd(aclrtStream handle, aclmdlRI* model) {
             "another thread began the capture", ACL_ERROR_RT_STREAM_CAPTURE_WRONG_THREAD);
     Require(!graph->invalid, "the capture has been invalidated",
             ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED);
-    const int queues = 1 + graph->tasks.size() / kQueueDepth;
+    const int queues = 1 + (graph->kernels.size() + graph->copies) / (kQueueDepth - kReservedTasks);
     graph->context.card.TakeQueues(queues);
     graph->queues = queues;
     models[*model = reinterpret_cast<aclmdlRI>(++model_handles)].graph = graph;
@@ -114,6 +120,15 @@ aclError aclmdlRIExecuteAsync(aclmdlRI handle, aclrtStream stream_handle) {
     const uint64_t task = stream.submitted();
     std::lock_guard lock(graph_mutex);
     models[handle] = {graph, &stream, task};
+  });
+}
+
+// CANN sends the card a task for this, which a context that has stopped may refuse.
+aclError aclmdlRIAbort(aclmdlRI handle) {
+  return Guard(__func__, [&] {
+    const std::shared_ptr<Graph> graph = ModelFrom(handle).graph;
+    graph->context.Check();
+    graph->context.card.strays.Stop(graph.get());
   });
 }
 

@@ -29,6 +29,7 @@ struct Graph {
   std::vector<std::function<void()>> tasks;
   bool all_short = true;
   std::vector<std::string_view> kernels;
+  size_t copies = 0;
   // The memory and the binaries that must outlive it.
   std::set<std::weak_ptr<const void>, std::owner_less<>> resources;
 };

@@ -55,7 +55,10 @@ aclError aclrtMalloc(void** address, size_t bytes, aclrtMemMallocPolicy) {
 }
 
 aclError aclrtFree(void* address) {
-  return Guard(__func__, [&] { Card::Current().memory.Free(address); });
+  return Guard(__func__, [&] {
+    Card::Current().strays.RequireNone();
+    Card::Current().memory.Free(address);
+  });
 }
 
 aclError aclrtMallocHost(void** address, size_t bytes) {
@@ -73,6 +76,7 @@ aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, aclr
   return Guard(__func__, [&] {
     RefuseIfCapturing();
     CheckCopy(Card::Current(), to, room, from, bytes, kind);
+    if (kind != ACL_MEMCPY_DEVICE_TO_HOST) Card::Current().strays.RequireNone(&Context::Current());
     CopyBytes(to, from, bytes);  // At once, whatever the streams are doing.
   });
 }
@@ -92,6 +96,7 @@ aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t bytes,
       return CopyBytes(to, from, bytes);
     }
     if (stream.capture) {
+      ++stream.capture->copies;
       stream.Uses(stream.card.memory, to, bytes);
       stream.Uses(stream.card.memory, from, bytes);
     }
@@ -110,7 +115,9 @@ aclError aclrtMemcpyAsyncWithOffset(void** to_base, size_t room, size_t to_offse
                 stream.Uses(card.memory, to_base, sizeof(void*)) &&
                 stream.Uses(card.memory, from_base, sizeof(void*)),
             "bad kind, size or address", ACL_ERROR_RT_PARAM_INVALID);
+    if (stream.capture) ++stream.capture->copies;
     stream.Submit(bytes <= kShortTaskBytes, [=, &card] {
+      InjectFailure("a running indirect copy");
       char* to = static_cast<char*>(*to_base) + to_offset;
       const char* from = static_cast<const char*>(*from_base) + from_offset;
       CheckCopy(card, to, room, from, bytes, ACL_MEMCPY_DEVICE_TO_DEVICE);

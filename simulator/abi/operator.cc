@@ -4,8 +4,10 @@
 #include <memory>
 #include <utility>
 
+#include "simulator/abi/config.h"
 #include "simulator/abi/stream.h"
 #include "simulator/arrays/map.h"
+#include "simulator/inner/tally.h"
 
 struct cann::aclOpExecutor {
   std::string_view name;
@@ -14,7 +16,7 @@ struct cann::aclOpExecutor {
   std::vector<std::string_view> inner_kernels;
   bool in_place, repeatable;
   uint64_t workspace_bytes;
-  bool kept = false;
+  bool kept = false, declined = false, launched = false;
 };
 
 namespace sim {
@@ -23,6 +25,16 @@ namespace {
 // A card gathers strided tensors in the workspace. The simulator needs none, but asks for some so
 // that a caller who mishandles it is caught.
 constexpr uint64_t kTokenWorkspace = 1024;
+
+// Some operators tile in global variables, and CANN takes no lock, so two threads would mix their
+// shapes in silence. The simulator refuses that of any two operators, on any cards.
+std::unique_lock<std::mutex> BeginTiling() {
+  static std::mutex mutex;
+  std::unique_lock lock(mutex, std::try_to_lock);
+  Require(lock.owns_lock(), "another thread is tiling", ACLNN_ERR_INNER);
+  std::this_thread::sleep_for(std::chrono::microseconds(config().tiling_us));
+  return lock;
+}
 
 bool SameView(const View& a, const View& b) {
   return a.data == b.data && SizeOf(a.type) == SizeOf(b.type) && a.size() == b.size() &&
@@ -67,7 +79,13 @@ aclnnStatus Launch(const char* call, void* workspace, uint64_t workspace_bytes,
   return Guard(call, [&] {
     Require(executor != nullptr, "the executor is null", ACLNN_ERR_PARAM_NULLPTR);
     Require(executor->name == call, "the executor belongs to another operator");
+    // A generated operator marks it as kept before it declines, and a launch then leaks it.
+    Require(!executor->declined, "an executor that could not be kept must be destroyed");
     Stream& stream = Stream::From(handle);
+    if (!std::exchange(executor->launched, true)) {
+      BeginTiling();  // A kernel without a workspace tiles only now.
+      if (!stream.context.IsDeterministic()) TallyCall("unordered_operator");
+    }
     const Heap& memory = stream.card.memory;
     Require(workspace_bytes >= executor->workspace_bytes &&
                 (workspace_bytes == 0 || stream.Uses(memory, workspace, workspace_bytes)),
@@ -118,6 +136,7 @@ aclnnStatus Prepare(const char* call, std::vector<Operand> operands, uint64_t* w
                     aclOpExecutor** executor, const std::function<Kernel()>& check,
                     const Traits& traits) {
   return Guard(call, [&] {
+    const std::unique_lock tiling = BeginTiling();
     Require(workspace_bytes && executor, "a result pointer is null", ACLNN_ERR_PARAM_NULLPTR);
     *workspace_bytes = 0;
     bool has_output = false;
@@ -149,7 +168,9 @@ aclnnStatus Prepare(const char* call, std::vector<Operand> operands, uint64_t* w
 
 aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor* executor) {
   return Guard(__func__, [&] {
-    Require(executor && executor->repeatable, "the executor cannot be repeated", ACLNN_ERR_INNER);
+    Require(executor != nullptr, "the executor is null", ACLNN_ERR_PARAM_NULLPTR);
+    executor->declined = !executor->repeatable;
+    Require(executor->repeatable, "the executor cannot be repeated", ACLNN_ERR_INNER);
     executor->kept = true;
   });
 }

@@ -32,6 +32,7 @@ class Stream {
   template <class Task>
   void Submit(bool is_short, Task&& task) {
     context.Check();
+    card.strays.RequireNone(&context);
     if (capture) return capture->Add(is_short, std::forward<Task>(task));
     if (!is_short || !Claim()) return Enqueue(std::forward<Task>(task));
     Run(task);

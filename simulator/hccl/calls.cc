@@ -9,6 +9,7 @@
 #include "simulator/abi/config.h"
 #include "simulator/abi/stream.h"
 #include "simulator/hccl/root.h"
+#include "simulator/inner/tally.h"
 
 namespace sim {
 namespace {
@@ -19,6 +20,7 @@ struct Communicator {
   const uint32_t rank;
   const Duration patience;
   const std::unique_ptr<Member> member;
+  const bool deterministic;
   bool linked = false;
   std::atomic<bool> linking = false;
   std::atomic<bool> in_use = false;  // A thread is in a call on it.
@@ -34,6 +36,7 @@ uintptr_t handles = 0;  // None is used twice, so that a destroyed one is always
 // A card makes its communicators one after another.
 auto& cards_with_open_roots = *new std::set<const Card*>;
 auto& cards_joining = *new std::set<const Card*>;
+std::atomic<bool> deterministic = false;  // For the communicators that are made from now on.
 
 // HCCL asks CANN for a thread's card once, and again only as it makes or destroys a communicator.
 thread_local const Card* threads_card = nullptr;
@@ -112,6 +115,7 @@ void Submit(const CommunicatorPtr& comm, aclrtStream handle, Request request, bo
   Require(!comm->in_use.exchange(true), "another thread is using the communicator", HCCL_E_PARA);
   const AtExit end{[&] { comm->in_use = false; }};
   stream.context.Check();
+  if (!comm->deterministic) TallyCall("unordered_collective");
   if (!comm->linked && links) Link(*comm, stream);
 
   const auto on_card = [&](const Buffer& b) { return stream.card.memory.Holds(b.data, b.bytes); };
@@ -123,12 +127,22 @@ void Submit(const CommunicatorPtr& comm, aclrtStream handle, Request request, bo
     if (comm->running.exchange(true)) Fault("two streams ran a communicator's collectives at once");
     const AtExit end{[&] { comm->running = false; }};
     stream.Block([&] { comm->member->Perform(request, comm->patience); },
-                 [&] { comm->member->Leave("has aborted its stream"); });
+                 [&] {
+      if (!comm->destroyed) stream.card.strays.Add(comm.get(), comm->context, Strays::Clock::time_point::max());
+      comm->member->Leave("has aborted its stream"); });
     if (comm->destroyed) Fault("a collective ran in the buffers of a destroyed communicator");
   });
 }
 
 }  // namespace
+
+HcclResult HcclSetConfig(HcclConfig option, HcclConfigValue setting) {
+  return HcclGuard(__func__, [&] {
+    Require(option == HCCL_DETERMINISTIC && (setting.value == 0 || setting.value == 1),
+            "only determinism is modelled, which is 0 or 1", HCCL_E_PARA);
+    deterministic = setting.value;
+  });
+}
 
 HcclResult HcclGetRootInfo(HcclRootInfo* info) {
   return HcclGuard(__func__, [&] {
@@ -163,7 +177,8 @@ HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo* info, uint32_
     }};
     const CommunicatorPtr comm(
         new Communicator{context, size, rank, ExecTimeout(),
-                         JoinGroup(*info, size, rank, context.card.ordinal, ConnectTimeout())});
+                         JoinGroup(*info, size, rank, context.card.ordinal, ConnectTimeout()), deterministic});
+    ++context.card.communicators;
     std::lock_guard lock(live_mutex);
     *handle = reinterpret_cast<HcclComm>(++handles);
     live.emplace(*handle, comm);
@@ -182,6 +197,8 @@ HcclResult HcclCommDestroy(HcclComm handle) {
       Require(!comm->in_use, "the communicator is in use", HCCL_E_AGAIN);
     }
     comm->destroyed = true;
+    comm->context.card.strays.Stop(comm.get());
+    --comm->context.card.communicators;
     std::lock_guard lock(live_mutex);
     live.erase(handle);
   });

@@ -111,7 +111,7 @@ def test_a_deterministic_run_follows_no_verdict(home, first):
 def test_a_deterministic_run_drops_no_kernel_for_a_slow_compiler(home):
     preamble = "from xla_lowering.codegen.hfusion import Bishengir as B; "
     preamble += "B.find = lambda x, find=B.find: B(find(x).program, find(x).hivmc, patience=0)"
-    with pytest.raises(AssertionError, match="took more than 0 s. JAX_NPU_DETERMINISTIC is on"):
+    with pytest.raises(AssertionError, match=r"took more than 0 s\. JAX_NPU_DETERMINISTIC is on"):
         Run(home, [99], preamble, JAX_NPU_DETERMINISTIC="on", JAX_NPU_FUSION="on")
 
 

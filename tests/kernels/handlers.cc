@@ -4,6 +4,12 @@
 extern "C" {
 int aclrtSynchronizeStream(void* stream);
 int aclrtMemcpy(void* to, size_t room, const void* from, size_t bytes, int kind);
+void* aclCreateTensor(const int64_t* dims, uint64_t rank, int type, const int64_t* strides,
+                      int64_t offset, int format, const int64_t* storage, uint64_t storage_rank,
+                      void* data);
+int aclDestroyTensor(void* tensor);
+int aclnnNegGetWorkspaceSize(void* x, void* out, uint64_t* size, void** executor);
+int aclnnNeg(void* workspace, uint64_t size, void* executor, void* stream);
 }
 
 using Stream = ffi::PlatformStream<void*>;
@@ -99,6 +105,20 @@ ffi::Error Count(void* stream, Counter* state, Result out) {
 XLA_FFI_DEFINE_HANDLER_SYMBOL(start, Start, ffi::Ffi::BindInstantiate());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     count, Count, ffi::Ffi::Bind().Ctx<Stream>().Ctx<ffi::State<Counter>>().Ret<ffi::AnyBuffer>());
+
+// Calls an operator of the library in place, and waits for it.
+ffi::Error Negate(void* stream, ffi::AnyBuffer, Result out) {
+  const int64_t count = out->element_count();
+  void* x = aclCreateTensor(&count, 1, 0, nullptr, 0, 2, &count, 1, out->untyped_data());
+  uint64_t size;
+  void* executor;
+  return Checked(aclnnNegGetWorkspaceSize(x, x, &size, &executor) ||
+                 aclnnNeg(nullptr, size, executor, stream) || aclrtSynchronizeStream(stream) ||
+                 aclDestroyTensor(x));
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    negate, Negate, ffi::Ffi::Bind().Ctx<Stream>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
 
 ffi::Error Pooled(ffi::ThreadPool pool) {
   pool.Schedule([] {});

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed, settle
+from faults import delayed, settle, slow_tiling
 from jax import P, lax
 from jax.errors import JaxRuntimeError
 from jax.experimental import serialize_executable
@@ -37,7 +37,7 @@ def library(tmp_path_factory):
     assert names["joined"].tolist() == [*range(16), *range(0, -16, -1)]
 
     built = ctypes.CDLL(str(folder / "join.so"))
-    for name in "describe", "swap", "append", "pooled", "numbered":
+    for name in "describe", "swap", "append", "negate", "pooled", "numbered":
         register_ffi_target(name, pycapsule(built[name]), "npu")
     kind = ctypes.cast(ctypes.c_void_p.in_dll(built, "counter_id"), ctypes.CFUNCTYPE(None))
     parts = {"type_id": pycapsule(kind), "type_info": pycapsule(built.counter_info)}
@@ -133,6 +133,19 @@ def test_a_state_lasts_as_long_as_its_executable(library):
     assert ctypes.c_int64.in_dll(library, "counters").value == 0
 
 
+def test_handlers_tile_one_at_a_time_and_may_wait_behind_a_collective(unfused):
+    def step(_, x):
+        total = lax.psum(jnp.abs(x), "x")
+        return ffi_call("negate", x, input_output_aliases={0: 0})(total)
+
+    mesh, rows = mesh_of("npu", (4,)), P("x")
+    twice = lambda x: lax.fori_loop(0, 2, step, x)
+    mapped = jax.shard_map(twice, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
+    fn, x = jax.jit(mapped), spread(np.ones(4, np.float32), mesh, rows)
+    with slow_tiling():
+        assert [fn(x).tolist() for _ in range(3)] == [[-16] * 4] * 3
+
+
 def test_sharded():
     mesh, spec = mesh_of("npu"), P("x", "y")
     mapped = jax.shard_map(swap, mesh=mesh, in_specs=spec, out_specs=spec)
@@ -172,5 +185,5 @@ def test_a_mistake_is_named(library, message):
 
 
 def test_a_handler_that_wants_a_thread_pool():
-    with contextlib.suppress(JaxRuntimeError):
-        effect("pooled")
+    with pytest.raises(JaxRuntimeError, match="does not offer"):
+        jax.block_until_ready(jax.jit(lambda: (effect("pooled"), jnp.ones(1)))())

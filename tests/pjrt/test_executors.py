@@ -3,13 +3,17 @@
 The tests see whether a call is made by having the simulator fail it.
 """
 
+import concurrent.futures
 import contextlib
+import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from faults import slow_tiling
 from jax import lax
+from meshes import check_mapped, mesh_of, spread
 from support import assert_same, npu, random, run_on
 
 from jax_npu._src.driver import configure_simulator
@@ -84,3 +88,41 @@ def test_updates_in_place_which_cann_never_repeats(method):
         return lax.fori_loop(0, 9, lambda _, x: getattr(x.at[rows], method)(x[:2] * 0.5), x)
 
     assert_runs(jax.jit(update), lambda x: run_on(jax.devices("cpu")[0], update, x), range(3))
+
+
+def shuffled(x):
+    """Has an operator that is kept, one with a tensor list, and one that CANN never repeats."""
+    x = jnp.exp(jnp.concatenate([x[:, 1:], x[:, :1]], 1) / 8)
+    return x.at[jnp.argsort(x[:, 0])[:2]].set(x[:2])
+
+
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: lax.psum(x, "x")], ids=["apart", "sum"])
+def test_the_cards_of_a_program_tile_one_at_a_time(between):
+    def fn(x):
+        return lax.fori_loop(0, 2, lambda _, x: shuffled(between(x)), x)
+
+    with slow_tiling():
+        check_mapped(fn, random((4, 4, 8)), tol=1e-5)
+
+
+def test_threads_on_different_cards_tile_one_at_a_time():
+    cards, fn, x = jax.devices("npu")[:2], jax.jit(shuffled), random((4, 8))
+    expected = [fn(jax.device_put(x, card)) for card in cards]
+    with slow_tiling(), concurrent.futures.ThreadPoolExecutor(2) as threads:
+        results = list(threads.map(lambda card: fn(jax.device_put(x, card)), cards * 4))
+    assert_same(results, expected * 4, 0)
+
+
+def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
+    """Behind the sum, the first card has more fresh executors to launch than its queue holds."""
+
+    def fn(x):
+        nap = lambda: jax.debug.callback(lambda: time.sleep(0.3))
+        lax.cond(lax.axis_index("x") == 1, nap, lambda: None)
+        x = lax.psum(x.at[x.argmin(keepdims=True)].set(1), "x")
+        return lax.fori_loop(0, 2500, lambda i, x: x.at[i[None] % 2].add(1), x)
+
+    mesh, rows = mesh_of("npu", (2,)), jax.P("x")
+    mapped = jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
+    for _ in range(2):  # The second time, the steps are known to be quick.
+        assert mapped(spread(np.zeros(4, np.float32), mesh, rows)).tolist() == [1252, 1250] * 2

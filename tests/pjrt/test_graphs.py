@@ -2,16 +2,18 @@
 
 import concurrent.futures
 import ctypes
+import time
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from declarations import OPERATORS
 from faults import RUNNING_KERNEL, Failing, card_bytes_used, delayed, settle
 from jax import P, lax
 from jax.experimental import serialize_executable
-from kernel_tally import cann_calls
+from kernel_tally import cann_calls, tally
 from meshes import mesh_of, spread
 from support import assert_same, npu, random, run_python
 
@@ -195,6 +197,38 @@ def test_graphs_are_bounded():
     assert 0 < calls["aclmdlRICaptureEnd"] - calls["aclmdlRIDestroy"] <= 256 < calls[CAPTURE]
 
 
+def test_the_bound_counts_the_kernels_inside_a_call(unfused):
+    def captures(trips):
+        flip = lambda _, x: x.T[::2].sum(0, keepdims=True) + x  # The library copies that view.
+        fn, x = jax.jit(lambda x: lax.fori_loop(0, trips, flip, x)), jnp.zeros((4, 4))
+        with tally() as kernels, cann_calls() as calls:
+            fn(x).block_until_ready()
+        launches = sum(n for name, n in calls.items() if name in OPERATORS)
+        fn(x).block_until_ready()
+        with cann_calls() as calls:
+            fn(x).block_until_ready()
+        return launches, kernels.total(), calls[REPLAY]
+
+    launches, kernels, replays = captures(100)
+    assert kernels > 1.5 * launches and replays == 1
+    launches, kernels, replays = captures(100 * 16000 // launches)
+    assert launches < 16384 < kernels and replays != 1
+
+
+def test_a_running_graph_has_ended_before_its_memory_is_used_again():
+    fn, x = jax.jit(lambda x: turns(x, count=40)), jax.device_put(rows(0))
+    negate = jax.jit(jnp.negative)
+    for _ in range(3):
+        jax.block_until_ready([fn(x), negate(x)])
+    with delayed(10_000), cann_calls() as calls:
+        lost = fn(x)
+        time.sleep(0.05)
+        with Failing("aclrtRecordEvent"), pytest.raises(RuntimeError, match="injected failure"):
+            jax.block_until_ready([negate(x), lost])
+    assert calls[REPLAY] == calls["aclmdlRIAbort"] == 1
+    np.testing.assert_array_equal(fn(x), turned(rows(0), 40))
+
+
 def test_threads_share_the_stage():
     fns = [jax.jit(lambda x, k=k: turns(jnp.tile(x, (k, 1)))) for k in (1, 50, 400)]
 
@@ -215,7 +249,8 @@ def test_a_slow_run_stays_open_to_ctrl_c():
     assert calls_of(fn, *arguments)[1][CAPTURE] == 0
 
 
-def test_the_setting_and_a_cann_that_cannot_copy_indirectly():
+@pytest.mark.parametrize("failure", ["aclrtMemcpyAsyncWithOffset", "a running indirect copy"])
+def test_the_setting_and_a_cann_that_cannot_copy_indirectly(failure):
     code = f"""
         import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})
         import jax, numpy as np
@@ -223,7 +258,7 @@ def test_the_setting_and_a_cann_that_cannot_copy_indirectly():
         from kernel_tally import cann_calls
 
         fn = jax.jit(lambda x: jax.lax.fori_loop(0, 9, lambda _, y: y @ x, x))
-        with Failing("aclrtMemcpyAsyncWithOffset"):
+        with Failing({failure!r}):
             inputs = [jax.device_put(n * np.eye(4, dtype="f4")) for n in range(4)]
             results = [fn(x) for x in inputs[:3]]
         with cann_calls() as calls:

@@ -148,6 +148,9 @@ def test_kernels_of_a_call(card, call, expected):
         tensor.address = card.put(np.zeros(STORAGE)).address
     size, executor = card.acl.prepare(*call)
     declined = card.acl.aclSetAclOpExecutorRepeatable(executor) != 0
+    if declined:
+        card.acl.check(card.acl.aclDestroyAclOpExecutor(executor))
+        size, executor = card.acl.prepare(*call)
     with tally(card.acl) as kernels:
         card.launch(call[0], size, executor)
     card.wait()

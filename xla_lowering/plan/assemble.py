@@ -27,6 +27,12 @@ from xla_lowering.program import (
     Step,
 )
 from xla_lowering.select.library import FORMAT_ND, Slot
+from xla_lowering.target import described, kernels_of
+
+
+def _call(source: str, operator: str, arguments: tuple[Any, ...]) -> program.Call:
+    kernels = kernels_of(operator, described(arguments))
+    return program.Call(source, operator, arguments, len(kernels))
 
 
 @dataclasses.dataclass
@@ -90,7 +96,7 @@ class Region:
             tensors = (
                 program.Tensor(span, I8, FORMAT_ND, 0, (span.nbytes,), (1,)) for span in spans
             )
-            yield program.Call(str(source), "aclnnInplaceCopy", tuple(tensors))
+            yield _call(str(source), "aclnnInplaceCopy", tuple(tensors))
 
     def _hand_over(self) -> Iterator[Step]:
         results, staging = self.plan.graph.results, self.plan.staging
@@ -116,7 +122,7 @@ class Region:
         source, attrs = str(node.source), node.attrs
         if node.op == "call":
             arguments = tuple(self._argument(node, each) for each in attrs["arguments"])
-            yield program.Call(source, attrs["operator"], arguments)
+            yield _call(source, attrs["operator"], arguments)
         elif node.op == "kernel":
             binaries, code = self.assembly.binaries, attrs["code"]
             index = binaries.setdefault((code.binary, code.symbol), len(binaries))

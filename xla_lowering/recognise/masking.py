@@ -99,7 +99,7 @@ Masking = Banded | Stepwise
 
 
 def masking(steps: Sequence[Step], shape: Shape, dtype: DType) -> Masking:
-    """The op takes its bias in the type of its queries, so `dtype` is kept only if it holds that."""
+    """The op takes its bias in the type of its queries, so `dtype` stays only if it holds it."""
     expect(all(step.fill < math.inf for step in steps))
     steps = [x for x in steps if not (x.op == "add" and ops.is_zero(x.side))]
     as_masks = [mask for step in steps if (mask := _as_mask(step))]
@@ -125,7 +125,7 @@ def _fills(steps: Sequence[Step]) -> set[float]:
 
 
 def _hides(steps: Sequence[Step]) -> bool:
-    """Whether no fill can compete with a score, or with another. A bias can lower a score to any."""
+    """Whether no fill competes with a score, or with another. A bias can lower a score to any."""
     is_alone = len(_fills(steps)) == 1 and all(step.op == "select" for step in steps)
     return all(fill <= (_OUT_OF_REACH if is_alone else -math.inf) for fill in _fills(steps))
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xla_lowering import program, target
 from xla_lowering.host import HostFunction
 from xla_lowering.ir.attributes import Collective
 from xla_lowering.program import Lane
-from xla_lowering.target import Chip, Descriptor, Engine, Kernel, Reason
+from xla_lowering.target import Chip, Engine, Kernel, Reason
 from xla_lowering.target.kernel import host_copy, memcpy
 
 _TRANSFERS = {
@@ -55,20 +55,6 @@ class Row(NamedTuple):
         return self.trips * (chip.launch + chip.preparation * (not self.is_repeatable))
 
 
-def _plain(argument: Any, buffers: dict[program.Span, int]) -> Any:
-    """An argument as `target` takes it. Equal calls on other memory come out equal."""
-    match argument:
-        case program.Tensor(storage, dtype, _, offset, shape, strides):
-            size = storage.nbytes // dtype.itemsize
-            buffer = buffers.setdefault(storage, len(buffers))
-            return Descriptor(dtype, shape, strides, offset, size, buffer)
-        case (program.Tensor(), *_):
-            return tuple(_plain(each, buffers) for each in argument)
-        case program.Scalar() | program.Real():
-            return argument.number
-    return argument
-
-
 @dataclasses.dataclass(frozen=True)
 class Walk:
     chip: Chip
@@ -95,8 +81,7 @@ class Walk:
     def _row(self, step: program.Step) -> Row:
         match step:
             case program.Call(_, operator):
-                buffers: dict[program.Span, int] = {}
-                arguments = tuple(_plain(each, buffers) for each in step.arguments)
+                arguments = target.described(step.arguments)
                 kernels = target.kernels_of(operator, arguments)
                 kept = target.is_repeatable(operator, arguments)
                 return Row(operator, "call", step, kernels, is_repeatable=kept)

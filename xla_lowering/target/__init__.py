@@ -9,7 +9,7 @@ from xla_lowering.target import operators  # noqa: F401  (It fills OPERATORS.)
 from xla_lowering.target.card import Target
 from xla_lowering.target.chip import Chip
 from xla_lowering.target.chips import CHIPS, DEFAULT_CHIP, chip_named, official_name
-from xla_lowering.target.descriptor import Descriptor
+from xla_lowering.target.descriptor import Descriptor, described
 from xla_lowering.target.kernel import Engine, Kernel, Reason
 from xla_lowering.target.spec import OPERATORS, OperatorSpec, is_repeatable, kernels_of
 
@@ -25,6 +25,7 @@ __all__ = [
     "Reason",
     "Target",
     "chip_named",
+    "described",
     "is_repeatable",
     "kernels_of",
     "official_name",

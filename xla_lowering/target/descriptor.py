@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from xla_lowering import program
 from xla_lowering.ir import dtypes
 from xla_lowering.ir.dtypes import BOOL, F64, FLOATS, I8, I16, I32, I64, U8, U16, U32, U64, DType
 from xla_lowering.ir.layout import Layout, Shape
@@ -59,3 +60,22 @@ class Descriptor(NamedTuple):
                 return 0 in self.shape
             expected *= extent
         return True
+
+
+def described(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Returns a call's arguments as the records take them, wherever their memory lies."""
+    buffers: dict[program.Span, int] = {}
+
+    def plain(argument: Any) -> Any:
+        match argument:
+            case program.Tensor(storage, dtype, _, offset, shape, strides):
+                size = storage.nbytes // dtype.itemsize
+                buffer = buffers.setdefault(storage, len(buffers))
+                return Descriptor(dtype, shape, strides, offset, size, buffer)
+            case (program.Tensor(), *_):
+                return tuple(map(plain, argument))
+            case program.Scalar() | program.Real():
+                return argument.number
+        return argument
+
+    return tuple(map(plain, arguments))

@@ -66,8 +66,6 @@ void Clique::Join(size_t rank) {
       Destroy(self->ranks_[rank]);
     }
   });
-  const auto is_local = [](const Rank& each) { return each.context != nullptr; };
-  if (std::ranges::count_if(ranks_, is_local) > 1) own.context->has_local_peers = true;
   std::lock_guard lock(mutex_);
   own.communicator = communicator;
   own.joined = true;

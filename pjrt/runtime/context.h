@@ -72,7 +72,7 @@ class Context {
 
   const cann::Driver& driver;
   const int ordinal;
-  std::atomic<bool> has_local_peers = false;  // In a communicator.
+  std::atomic<bool> has_local_peers = false;  // In some program with collectives.
 
  private:
   void StopGraphs();

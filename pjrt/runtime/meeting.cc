@@ -18,6 +18,9 @@ Meeting::Meeting(Cluster& cluster, const std::vector<int>& device_ids,
     contexts_.push_back(Submission(*card).context());
     earlier_.push_back(card->Committed());
   }
+  for (const ContextPtr& context : contexts_) {
+    if (contexts_.size() > 1) context->has_local_peers = true;
+  }
   seats_.assign(local.size(), std::vector<Seat>(groupings.size()));
   for (size_t grouping = 0; grouping < groupings.size(); ++grouping) {
     for (const std::vector<size_t>& group : groupings[grouping]) {

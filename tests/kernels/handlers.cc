@@ -121,8 +121,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     negate, Negate, ffi::Ffi::Bind().Ctx<Stream>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>());
 
 ffi::Error Pooled(ffi::ThreadPool pool) {
-  pool.Schedule([] {});
-  return {};
+  bool ran = false;
+  pool.Schedule([&] { ran = true; });
+  return ffi::Error::InvalidArgument(ran ? "the task has run" : "the task has yet to run");
 }
 
 ffi::Error Numbered(ffi::RunId) { return {}; }

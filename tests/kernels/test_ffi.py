@@ -184,6 +184,6 @@ def test_a_mistake_is_named(library, message):
     assert_same(swap(X, Y), (Y, X))
 
 
-def test_a_handler_that_wants_a_thread_pool():
-    with pytest.raises(JaxRuntimeError, match="does not offer"):
-        jax.block_until_ready(jax.jit(lambda: (effect("pooled"), jnp.ones(1)))())
+def test_a_thread_pools_task_runs_at_once():
+    with pytest.raises(JaxRuntimeError, match="the task has run"):
+        effect("pooled")

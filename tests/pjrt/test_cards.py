@@ -44,9 +44,9 @@ def test_determinism_is_asked_of_every_operator_and_collective(setting):
     result = run(
         "with cann_calls() as calls:",
         "    total(ones).block_until_ready()",
-        "    with Failing(RUNNING_KERNEL), pytest.raises(RuntimeError):  # All is made anew.",
+        "    with Failing(RUNNING_KERNEL), pytest.raises(Exception, match='injected'):",
         "        total(ones).block_until_ready()",
-        "    total(ones[:, :1, :1]).block_until_ready()",
+        "    total(ones[:, :1, :1]).block_until_ready()",  # In new contexts.
         "print(calls['unordered_operator'] > 0, calls['unordered_collective'] > 0)",
         JAX_NPU_DETERMINISTIC=setting,
     )

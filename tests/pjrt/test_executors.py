@@ -114,7 +114,7 @@ def test_threads_on_different_cards_tile_one_at_a_time():
 
 
 def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
-    """Behind the sum, the first card has more fresh executors to launch than its queue holds."""
+    """Behind the sum, the other cards have more fresh executors to launch than a queue holds."""
 
     def fn(x):
         nap = lambda: jax.debug.callback(lambda: time.sleep(0.3))
@@ -122,7 +122,7 @@ def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
         x = lax.psum(x.at[x.argmin(keepdims=True)].set(1), "x")
         return lax.fori_loop(0, 2500, lambda i, x: x.at[i[None] % 2].add(1), x)
 
-    mesh, rows = mesh_of("npu", (2,)), jax.P("x")
+    mesh, rows = mesh_of("npu", (4,)), jax.P("x")
     mapped = jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
     for _ in range(2):  # The second time, the steps are known to be quick.
-        assert mapped(spread(np.zeros(4, np.float32), mesh, rows)).tolist() == [1252, 1250] * 2
+        assert mapped(spread(np.zeros(8, np.float32), mesh, rows)).tolist() == [1254, 1250] * 4

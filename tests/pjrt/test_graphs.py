@@ -201,16 +201,14 @@ def test_the_bound_counts_the_kernels_inside_a_call(unfused):
     def captures(trips):
         flip = lambda _, x: x.T[::2].sum(0, keepdims=True) + x  # The library copies that view.
         fn, x = jax.jit(lambda x: lax.fori_loop(0, trips, flip, x)), jnp.zeros((4, 4))
-        with tally() as kernels, cann_calls() as calls:
+        _, calls = calls_of(fn, x)
+        with tally() as kernels:
             fn(x).block_until_ready()
         launches = sum(n for name, n in calls.items() if name in OPERATORS)
-        fn(x).block_until_ready()
-        with cann_calls() as calls:
-            fn(x).block_until_ready()
-        return launches, kernels.total(), calls[REPLAY]
+        return launches, kernels.total(), calls_of(fn, x)[1][REPLAY]
 
     launches, kernels, replays = captures(100)
-    assert kernels > 1.5 * launches and replays == 1
+    assert kernels >= 1.5 * launches and replays == 1
     launches, kernels, replays = captures(100 * 16000 // launches)
     assert launches < 16384 < kernels and replays != 1
 

@@ -44,7 +44,8 @@ void ListMmKernel(InnerKernels& kernels, In a, In b, bool biased, aclDataType re
   const bool outer = k == 1 && !biased && result == a->type &&
                      (result != ACL_BF16 || (n <= 4000 && m * n >= 10000));
   kernels.Run(outer ? "Mul" : "MatMul");
-  if (kHalves.Has(result) && NeedsNzFormat(a, b)) kernels.Run("TransData", n % 256 ? 3 : 2);
+  const bool of_halves = kHalves.Has(config().release < 901 ? a->type : result);
+  if (of_halves && NeedsNzFormat(a, b)) kernels.Run("TransData", n % 256 ? 3 : 2);
 }
 
 void ListBatchKernel(InnerKernels& kernels, aclDataType type, int64_t k, int64_t n) {

@@ -1,5 +1,6 @@
 // After matmul/quant_batch_matmul_v3 and matmul/weight_quant_batch_matmul_v2 in ops-nn.
 #include <algorithm>
+#include <cmath>
 
 #include "simulator/abi/operator.h"
 #include "simulator/arrays/dense.h"
@@ -59,15 +60,48 @@ void RequireWeightScales(In scale, bool transposed, int64_t k, int64_t n, int64_
           "the scales do not lie as the weight does");
 }
 
+// For a few rows, the library multiplies integers: it splits each float into two int8 or three
+// int4, which count from the largest in its row or its group. A few exact shapes do so for int8 in
+// groups of 64, which stand for all here.
+bool QuantisesRows(In x, In w, In scale, int64_t n, int64_t group) {
+  const int64_t m = x->dims[0], k = x->dims[1];
+  const bool int4 = w->type == ACL_INT32;
+  if (group == 0) {
+    return scale->size() > 1 && m <= 64 && k % 32 == 0 && n % 32 == 0 && (!int4 || IsSwapped(w));
+  }
+  return (group == 64 || (int4 && group == 128)) && !IsSwapped(w) && m <= group / 8 &&
+         k % group == 0 && n % 64 == 0;
+}
+
+void QuantiseGroups(std::span<float> x, int64_t group, bool int4) {
+  const float steps = int4 ? 7.49f * 14.98f * 14.98f : 127.f * 254.f;
+  for (size_t first = 0; first < x.size(); first += group) {
+    const std::span<float> part = x.subspan(first, group);
+    const float most = std::abs(std::ranges::max(part, {}, [](float y) { return std::abs(y); }));
+    for (float& y : part) y = most == 0 ? y : std::round(y / most * steps) / steps * most;
+  }
+}
+
 }  // namespace
 
-aclnnStatus aclnnQuantMatmulV4GetWorkspaceSize(In a, In b, In scale, In offset, In token_scale,
-                                               In bias, bool transposes_a, bool transposes_b, Out y,
-                                               uint64_t* size, aclOpExecutor** executor) {
-  const std::vector<Operand> operands{
-      a, b, scale, Optional(offset), Optional(token_scale), Optional(bias), y};
+aclnnStatus aclnnQuantMatmulV5GetWorkspaceSize(In a, In b, In token_scale, In scale, In y_scale,
+                                               In a_offset, In b_offset, In y_offset, In bias,
+                                               bool transposes_a, bool transposes_b, int64_t group,
+                                               Out y, uint64_t* size, aclOpExecutor** executor) {
+  const std::vector<Operand> operands{a,
+                                      b,
+                                      Optional(token_scale),
+                                      scale,
+                                      Optional(y_scale),
+                                      Optional(a_offset),
+                                      Optional(b_offset),
+                                      Optional(y_offset),
+                                      Optional(bias),
+                                      y};
   const auto check = [&] {
-    RequireAbsent({offset, bias}, "offsets and biases");
+    RequireAbsent({y_scale, a_offset, b_offset, y_offset, bias},
+                  "offsets, biases and quantised outputs");
+    Require(group == 0, "scales by group are not modelled");
     Require(!transposes_a && !transposes_b, "transposes are modelled only as views");
     Require((a->rank == 2 || a->rank == 3) && b->rank == a->rank,
             "only ranks 2 and 3 are modelled");
@@ -79,7 +113,7 @@ aclnnStatus aclnnQuantMatmulV4GetWorkspaceSize(In a, In b, In scale, In offset, 
     RequireShape(y, result);
     RequireOutputScales(scale, token_scale, y);
     RequireDense({scale, token_scale});
-    return [](Views t) { MultiplyAndScale(t[0], t[1], t[2], t[4], t[6]); };
+    return [](Views t) { MultiplyAndScale(t[0], t[1], t[3], t[2], t[9]); };
   };
   const auto inner = [](InnerKernels& kernels) {
     kernels.Run("QuantBatchMatmulV3");
@@ -118,8 +152,17 @@ aclnnStatus aclnnWeightQuantBatchMatmulV2GetWorkspaceSize(In x, In w, In scale, 
     RequireWeightScales(scale, transposed, k, n, group);
     if (offset)
       RequireAlike({scale, offset}, kHalves), RequireWeightScales(offset, transposed, k, n, group);
+    // The library retypes the view, and then counts its offset in nibbles.
+    Require(w->type != ACL_INT32 || w->offset == 0, "packed int4 is misread at an offset");
+    const bool quantises = QuantisesRows(x, w, scale, n, group);
     return [=](Views t) {
-      MultiplyQuantised(t[0], {t[1], transposed, t[2], t[3], group ? group : k}, t[7]);
+      const QuantisedMatrix weight{t[1], transposed, t[2], t[3], group ? group : k};
+      if (!quantises) return MultiplyQuantised(t[0], weight, t[7]);
+      std::vector<float> numbers(t[0].size());
+      const View rows = View::Dense(numbers.data(), ACL_FLOAT, t[0].shape());
+      CopyRounding(rows, t[0]);
+      QuantiseGroups(numbers, weight.group, t[1].type == ACL_INT32);
+      MultiplyQuantised(rows, weight, t[7]);
     };
   };
   const auto inner = [](InnerKernels& kernels) { kernels.Run("WeightQuantBatchMatmulV2"); };

@@ -40,7 +40,7 @@ def test_groups(card, sizes, transposed, dtype):
 
 def of_bytes(a, b, scale, token_scale, dtype):
     y = np.zeros((*a.shape[:-1], b.shape[-1]), dtype)
-    return "aclnnQuantMatmulV4", a, b, scale, None, token_scale, None, False, False, y
+    return "aclnnQuantMatmulV5", a, b, token_scale, scale, *[None] * 5, False, False, 0, y
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,18 @@ def test_quantised_weights(card, m, group, scales, bits, transposed, dtype):
     scale, offset = (stored(each, transposed and group) for each in (scale, offset))
     (y,) = call(card, *of_weights(x, w, scale, offset if m > 1 else None, group, 264))
     assert_close(y, x.astype(float) @ weight.astype(dtype).astype(float), ulps=1)
+
+
+@pytest.mark.parametrize(
+    ("m", "bits", "group", "is_coarse"),
+    [(64, 8, 0, True), (65, 8, 0, False), (1, 8, 32, False), (8, 4, 64, True), (9, 4, 64, False)],
+)
+def test_a_few_rows_lose_what_is_small_beside_an_outlier(card, m, bits, group, is_coarse):
+    x, w = np.ones((m, 128), bfloat16), np.ones((128, 64), int8)
+    x[:, ::64], w[::64] = 1e6, 0
+    scale = np.ones((128 // group if group else 1, 64), bfloat16)
+    (y,) = call(card, *of_weights(x, w if bits == 8 else packed(w), scale, None, group, 64))
+    np.testing.assert_array_equal(y.astype(float), 0 if is_coarse else 126)
 
 
 @halves

@@ -84,7 +84,7 @@ def test_small_integers_are_exact_on_the_cube_unit(fusion, x64, dtype, result, d
     a[:, 0], b[..., 0] = largest, largest
     product = lambda a, b: jnp.matmul(a, b, preferred_element_type=result)
     assert_same(run_on(npu(), product, a, b), (a.astype(np.int64) @ b).astype(result))
-    operator = "aclnnQuantMatmulV4" if dtype == "int8" else "aclnnBatchMatMul"
+    operator = "aclnnQuantMatmulV5" if dtype == "int8" else "aclnnBatchMatMul"
     assert depth == 1 or operator in jax_npu.explain(product, a, b).kernels
 
 

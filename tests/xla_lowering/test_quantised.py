@@ -12,7 +12,7 @@ from support import assert_same, npu, random, run_on
 
 import jax_npu
 
-OF_BYTES, OF_WEIGHTS = "aclnnQuantMatmulV4", "aclnnWeightQuantBatchMatmulV2"
+OF_BYTES, OF_WEIGHTS = "aclnnQuantMatmulV5", "aclnnWeightQuantBatchMatmulV2"
 M, K, N = 6, 128, 32
 CPU = jax.devices("cpu")[0]
 
@@ -63,16 +63,16 @@ def to_heads(x, w, s):
 
 # The most kernels that a card may run, the function, and its operands.
 OF_WEIGHTS_CASES = {
-    "by channel": (1, before, X, W, BY_COLUMN),
-    "float16": (1, before, X.astype(float16), W, BY_COLUMN.astype(float16)),
+    "by channel": (2, before, X, W, BY_COLUMN),
+    "float16": (2, before, X.astype(float16), W, BY_COLUMN.astype(float16)),
     "by tensor": (1, before, X, W, BY_COLUMN[0]),
-    "float32 scales": (2, before, X, W, scales((N,), float32)),
-    "divided": (2, lambda x, w, s: x @ (w.astype(x.dtype) / s), X, W, BY_COLUMN),
+    "float32 scales": (3, before, X, W, scales((N,), float32)),
+    "divided": (3, lambda x, w, s: x @ (w.astype(x.dtype) / s), X, W, BY_COLUMN),
     "after": (2, lambda x, w, s: (x @ w) * s, X, W, BY_COLUMN),
-    "a vector": (1, before, X[0], W, BY_COLUMN),
-    "transposed": (1, by_output, X, W.T.copy(), BY_COLUMN),
-    "on the left": (2, lambda x, w, s: (w * s[:, None]) @ x.T, X, W.T.copy(), BY_COLUMN),
-    "to heads": (2, to_heads, X, W, BY_COLUMN[:8]),
+    "a vector": (2, before, X[0], W, BY_COLUMN),
+    "transposed": (2, by_output, X, W.T.copy(), BY_COLUMN),
+    "on the left": (3, lambda x, w, s: (w * s[:, None]) @ x.T, X, W.T.copy(), BY_COLUMN),
+    "to heads": (3, to_heads, X, W, BY_COLUMN[:8]),
     "by input": (2, before, X, W, scales((K, 1))),
     "by group": (1, in_groups, X, W, BY_GROUP),
     "repeated": (1, lambda x, w, s: before(x, w, jnp.repeat(s, 32, 0)), X, W, BY_GROUP),
@@ -83,7 +83,7 @@ OF_WEIGHTS_CASES = {
     "zero points": (3, in_groups, X, W, BY_GROUP, ZEROS),
     "unsigned": (5, in_groups, X, U, BY_GROUP, ZEROS.view(uint8)),
     "int4": (3, in_groups, X, W4, BY_GROUP),
-    "int4 transposed": (4, by_output, X, W4.T.copy(), BY_COLUMN),
+    "int4 transposed": (5, by_output, X, W4.T.copy(), BY_COLUMN),
     "packed": (1, unpacked(as_keras), X, PACKED, BY_GROUP),
     "packed by bitcast": (
         *(1, unpacked(lambda p: lax.bitcast_convert_type(p, int4))),
@@ -91,7 +91,7 @@ OF_WEIGHTS_CASES = {
     ),
     "packed with a bias": (4, unpacked(biased), X, PACKED.view(uint8), BY_GROUP),
     "packed and transposed": (
-        *(1, lambda x, p, s: by_output(x, as_keras(p).reshape(N, K), s)),
+        *(2, lambda x, p, s: by_output(x, as_keras(p).reshape(N, K), s)),
         *(X, PACKED.reshape(N, -1), BY_COLUMN),
     ),
 }
@@ -153,8 +153,59 @@ def test_explain_says_why_not(unfused, reason, function, operands):
     assert reason in str(jax_npu.explain(function, *operands))
 
 
+POSITIVE, FEW = abs(X), U % 3
+AWKWARD = {
+    "fractional zero points": (in_groups, POSITIVE, U % 16, BY_GROUP, 7 + 50 * BY_GROUP),
+    "centred bytes": (
+        lambda x, w: x @ (w.astype(x.dtype) - w.astype(x.dtype).mean(0)),
+        POSITIVE,
+        FEW,
+    ),
+    "a zero point of 257": (
+        *(lambda x, w, z: x @ (w.astype(int32) - z).astype(x.dtype), POSITIVE, 255 - FEW),
+        np.full(N, 257, int32),
+    ),
+    "a known zero point of 257": (
+        *(lambda x, w: x @ (w.astype(int32) - 257).astype(x.dtype), POSITIVE, 255 - FEW),
+    ),
+    "added zero points": (
+        *(lambda x, w, z: x @ (w.astype(int32) + z).astype(x.dtype), POSITIVE, FEW),
+        np.full(N, 129, uint8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_zero_points_are_never_rounded(fusion, name):
+    assert_as_exact_as_the_cpu(*AWKWARD[name])
+
+
+@pytest.mark.parametrize(
+    ("depth", "group"), [(32, 32), (96, 96), (512, 512), (256, 64), (256, 128)]
+)
+@pytest.mark.parametrize("bits", [8, 4])
+def test_an_outlier_does_not_round_its_row(unfused, depth, group, bits):
+    x, w = random((2, depth), bfloat16), random((depth, 64), int8, 1)
+    x[:, 0], w[0] = 3e5, 0
+    operands = x, w if bits == 8 else (w >> 4).astype(int4), scales((depth // group, 64))
+    assert_as_exact_as_the_cpu(in_groups, *operands)
+    assert OF_WEIGHTS in jax_npu.explain(in_groups, *operands).kernels
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_nibbles_in_a_loops_slice_that_is_not_aligned(unfused, in_a_branch):
+    def layers(x, packed, s):
+        product = lambda p: before(x, as_keras(p).reshape(30, 24), s)
+        branch = lambda p: lax.cond(x[0, 0] < 9, product, lambda p: x[:, :24], p)
+        return lax.map(branch if in_a_branch else product, packed)
+
+    operands = X[:, :30], random((5, 30, 12), int8), BY_COLUMN[:24]
+    assert_as_exact_as_the_cpu(layers, *operands)
+    assert OF_WEIGHTS in jax_npu.explain(layers, *operands).kernels
+
+
 def test_without_the_operators(unfused, without):
-    without("QuantMatmulV4", "WeightQuantBatchMatmulV2")
+    without("QuantMatmulV5", "WeightQuantBatchMatmulV2")
     both = lambda x, a, w, s: before(x, w, s) + sums(a, w) * s / 64
     assert_as_exact_as_the_cpu(both, X, A, W, BY_COLUMN)
     report = str(jax_npu.explain(both, X, A, W, BY_COLUMN))

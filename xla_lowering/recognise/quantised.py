@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xla_lowering.ir import views
-from xla_lowering.ir.dtypes import FLOATS, DType
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import F32, FLOATS, DType
 from xla_lowering.ir.matching import either_way
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.nibbles import nibbles_of
@@ -17,6 +17,14 @@ _MOST_STEPS = 6  # Of arithmetic and conversions, between the integers and the a
 class Factor(NamedTuple):
     value: Value
     divides: bool = False
+
+
+def scaled(x: Value, factors: Sequence[Factor]) -> Value:
+    """Applies the factors, and rounds once."""
+    wide = x if [each.value.dtype for each in factors] in ([], [x.dtype]) else x.astype(F32)
+    for value, divides in factors:
+        wide = ops.apply("divide" if divides else "multiply", wide, value.astype(wide.dtype))
+    return wide.astype(x.dtype)
 
 
 class Quantised(NamedTuple):

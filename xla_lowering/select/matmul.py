@@ -42,6 +42,12 @@ def stored(x: Value) -> Value:
     return swapped(row_major(swapped(x))) if is_swapped(x) else row_major(x)
 
 
+def pieces(extent: int) -> list[slice]:
+    """Cuts an axis into as few parts as the quantised products can take."""
+    size = -(-extent // -(-extent // LONGEST_ROW))
+    return [slice(start, start + size) for start in range(0, extent, size)]
+
+
 def cube_math_type(dtype: DType, precision: str) -> int:
     """HIGH is TensorFloat-32 on a GPU, and HF32 is the card's like of it.
 

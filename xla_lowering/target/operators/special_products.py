@@ -30,6 +30,18 @@ def _quantised(name: str) -> Inner:
     return inner
 
 
+def most_rows_quantised(k: int, n: int, group: int, is_int4: bool, is_transposed: bool) -> int:
+    """Returns up to how many rows the product with quantised weights quantises its floats too.
+
+    It then rounds each to 15 bits, or 11 beside int4, of the largest in its row or its group, which
+    loses all but the outliers. `group` is 0 for scales by channel. One scale for all is exact.
+    """
+    if not group:
+        return 64 if k % 32 == n % 32 == 0 and (is_transposed or not is_int4) else 0
+    fits = group in ((64, 128) if is_int4 else (64,)) and k % group == n % 64 == 0
+    return group // 8 if fits and not is_transposed else 0
+
+
 def _on_cube(name: str, signature: str, types: Types, inner: Inner, rank: int) -> Op:
     def is_free(_: int, x: Descriptor) -> bool:
         return x.rank > 1 and is_swapped(x)
@@ -42,7 +54,7 @@ declare(
     _on_cube("aclnnGroupedMatmulV5",
              f"{'Ins ' * 8}In Ins Ins Ins {'int64_t ' * 4}Ints Outs Outs Outs",
              FLOATS, _grouped, 3),
-    _on_cube("aclnnQuantMatmulV4", "In In In In In In bool bool Out", (I8,),
+    _on_cube("aclnnQuantMatmulV5", f"{'In ' * 9}bool bool int64_t Out", (I8,),
              _quantised("QuantBatchMatmulV3"), 3),
     _on_cube("aclnnWeightQuantBatchMatmulV2", "In In In In In In In int Out", (F16, BF16),
              _quantised("WeightQuantBatchMatmulV2"), 2),

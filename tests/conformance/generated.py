@@ -14,11 +14,12 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from random_programs import PLAIN_XLA, fusion_mode
+from random_programs import fusion_mode
 from tqdm import tqdm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from accuracy import assert_accurate
+from support import QUICK_CPU
 
 
 @dataclasses.dataclass
@@ -33,7 +34,7 @@ class Case:
 
 def _run(case, platform, arguments, retype=lambda dtype: dtype):
     device = jax.devices(platform)[0]
-    options = PLAIN_XLA if platform == "cpu" else None
+    options = QUICK_CPU | {"xla_backend_optimization_level": 0} if platform == "cpu" else None
     program = jax.jit(lambda *xs: case.program(retype, *xs), compiler_options=options)
     with jax.default_device(device):
         return jax.tree.map(np.asarray, program(*jax.device_put(arguments, device)))

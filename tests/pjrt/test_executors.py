@@ -116,13 +116,17 @@ def test_threads_on_different_cards_tile_one_at_a_time():
 def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
     """Behind the sum, the other cards have more fresh executors to launch than a queue holds."""
 
+    def late(card, x):
+        time.sleep(nap if card == 1 else 0)
+        return x
+
     def fn(x):
-        nap = lambda: jax.debug.callback(lambda: time.sleep(0.3))
-        lax.cond(lax.axis_index("x") == 1, nap, lambda: None)
-        x = lax.psum(x.at[x.argmin(keepdims=True)].set(1), "x")
-        return lax.fori_loop(0, 2500, lambda i, x: x.at[i[None] % 2].add(1), x)
+        x = jax.pure_callback(late, x, lax.axis_index("x"), x)
+        x = lax.psum(jnp.concatenate([x[1:], x[:1]]) + 1, "x")
+        # No graph holds so many trips, and each slice is at another offset from an alignment.
+        return lax.scan(lambda x, y: (x * 3 - y - y, None), x, x + jnp.zeros((6000, 2)))[0]
 
     mesh, rows = mesh_of("npu", (4,)), jax.P("x")
     mapped = jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
-    for _ in range(2):  # The second time, the steps are known to be quick.
-        assert mapped(spread(np.zeros(8, np.float32), mesh, rows)).tolist() == [1254, 1250] * 4
+    for nap in 0, 0, 0.5:  # By the last, the steps are known to be quick.  # noqa: B007
+        assert mapped(spread(np.zeros(8, np.float32), mesh, rows)).tolist() == [4] * 8

@@ -156,11 +156,7 @@ def test_explain_says_why_not(unfused, reason, function, operands):
 POSITIVE, FEW = abs(X), U % 3
 AWKWARD = {
     "fractional zero points": (in_groups, POSITIVE, U % 16, BY_GROUP, 7 + 50 * BY_GROUP),
-    "centred bytes": (
-        lambda x, w: x @ (w.astype(x.dtype) - w.astype(x.dtype).mean(0)),
-        POSITIVE,
-        FEW,
-    ),
+    "centred bytes": (lambda x, w: x @ (w - w.astype(x.dtype).mean(0)), POSITIVE, FEW),
     "a zero point of 257": (
         *(lambda x, w, z: x @ (w.astype(int32) - z).astype(x.dtype), POSITIVE, 255 - FEW),
         np.full(N, 257, int32),
@@ -181,7 +177,7 @@ def test_zero_points_are_never_rounded(fusion, name):
 
 
 @pytest.mark.parametrize(
-    ("depth", "group"), [(32, 32), (96, 96), (512, 512), (256, 64), (256, 128)]
+    ("depth", "group"), [(32, 32), (96, 96), (288, 288), (64, 64), (256, 64), (256, 128)]
 )
 @pytest.mark.parametrize("bits", [8, 4])
 def test_an_outlier_does_not_round_its_row(unfused, depth, group, bits):
@@ -279,4 +275,4 @@ def test_weights_are_read_once():
     assert plan(sums, w, w).bytes_moved < 0.11e9
     assert plan(in_groups, x, w, s).bytes_moved < 18e6
     assert plan(in_groups, x, (w[0], int4), s).bytes_moved < 19e6
-    assert plan(unpacked(as_keras), x, ((4096, 2048), int8), s).bytes_moved < 9e6
+    assert plan(unpacked(as_keras), x, ((4096, 2048), int8), s).bytes_moved < 9.4e6

@@ -162,15 +162,17 @@ def aligned_nibbles(
         if where and any(n * x.dtype.itemsize % _ALIGNMENT for n in (where.first, where.step))
     ]
 
+    copies: list[Value] = []
+
     def copy_weights(node: Value, *given: Value, operator: str, **_: Any) -> Value | None:
         if operator != _OPERATOR or (w := given[1]).dtype is not I32:
             return None
         if w.nbytes > max(misaligned) or w.base.op == "result":
             return None
-        copy = call("aclnnInplaceCopy", Out(*w.base.type), w.base)
+        copies.append(copy := call("aclnnInplaceCopy", Out(*w.base.type), w.base))
         return remake(node, [given[0], views.strided(copy, *w.layout), *given[2:]])
 
     if not misaligned or "call" not in body.ops:
         return None
     copied = Pass(Rules({"call": [copy_weights]}))(body)
-    return remake(out, operands, regions=(copied,)) if copied.results != body.results else None
+    return remake(out, operands, regions=(copied,)) if copies else None

@@ -29,6 +29,7 @@ class Case:
     program: Callable
     arguments: list
     keeps_nan: bool = True
+    terms: float = 0
     setting: Callable = contextlib.nullcontext  # Is in force as the NPU compiles.
 
 
@@ -50,7 +51,7 @@ def compare(case):
         try:
             with fusion_mode(fusion), case.setting():
                 got = _run(case, "npu", case.arguments)
-            assert_accurate(got, cpu, exact, keeps_nan=case.keeps_nan)
+            assert_accurate(got, cpu, exact, keeps_nan=case.keeps_nan, terms=case.terms)
         except Exception as error:
             error.add_note(f"With fusion {fusion}: {case.description}")
             raise

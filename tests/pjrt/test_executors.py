@@ -124,7 +124,8 @@ def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
         x = jax.pure_callback(late, x, lax.axis_index("x"), x)
         x = lax.psum(jnp.concatenate([x[1:], x[:1]]) + 1, "x")
         # No graph holds so many trips, and each slice is at another offset from an alignment.
-        return lax.scan(lambda x, y: (x * 3 - y - y, None), x, x + jnp.zeros((6000, 2)))[0]
+        ys = x + lax.optimization_barrier(jnp.zeros((6000, 2)))
+        return lax.scan(lambda x, y: (x * 3 - y - y, None), x, ys)[0]
 
     mesh, rows = mesh_of("npu", (4,)), jax.P("x")
     mapped = jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))

@@ -1,0 +1,178 @@
+"""Checks attention with any einsum labels, masks, fills, biases and stale values."""
+
+import contextlib
+import dataclasses
+from unittest import mock
+
+import generated
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.numpy import bfloat16, float16, float32
+
+from xla_lowering.recognise import blocks
+from xla_lowering.select import attention
+
+# Batch, heads, their groups of queries, queries, keys, and the widths of keys and of values.
+EXTENTS = {"b": (1, 2, 3), "h": (1, 2), "g": (2, 3), "q": (1, 5, 8), "k": (1, 6, 8, 8, 11)}
+EXTENTS |= {"d": (4, 16), "e": (4, 4, 16)}
+
+
+@dataclasses.dataclass
+class Step:
+    """What is done to the scores. `array` has an axis for each of their labels."""
+
+    kind: str
+    array: np.ndarray
+    fill: float = 0
+    is_known: bool = False
+
+    def __call__(self, scores, given):
+        array = self.array if self.is_known else given
+        if self.kind == "where":
+            return jnp.where(array, scores, jnp.asarray(self.fill, scores.dtype))
+        if self.kind == "where not":
+            return jnp.where(~array, jnp.asarray(self.fill, scores.dtype), scores)
+        if self.kind == "added mask":
+            return scores + jnp.where(array, 0, jnp.asarray(self.fill, scores.dtype))
+        array = jnp.asarray(array).astype(scores.dtype)
+        if self.kind == "cap":
+            return jnp.tanh(scores / 4) * 4
+        return scores + array if self.kind == "bias" else scores * array
+
+    def __str__(self):
+        return f"{self.kind} {self.array.shape} {self.fill} {'known' * self.is_known}"
+
+
+class Axes:
+    def __init__(self, rng):
+        self.rng, self.numbers = rng, np.random.default_rng(rng.getrandbits(32))
+        self.extents = {label: rng.choice(each) for label, each in EXTENTS.items()}
+        self.shared = "".join(label for label in "bh" if rng.random() < 0.8)
+        self.of_queries = self.shared + "g" * (rng.random() < 0.3) + "q"
+        self.scores = self.shuffled(self.of_queries + "k")
+
+    def shuffled(self, labels):
+        is_usual = self.rng.random() < 0.5
+        return labels if is_usual else "".join(self.rng.sample(labels, len(labels)))
+
+    def normal(self, labels):
+        return self.numbers.normal(size=[self.extents[label] for label in labels])
+
+    def along(self, label, values):
+        return np.reshape(values, [-1 if each == label else 1 for each in self.scores])
+
+    def some_shape(self):
+        return [self.extents[x] if self.rng.random() < 0.6 else 1 for x in self.scores]
+
+    def mask(self):
+        rng = self.rng
+        query, key = (self.along(label, np.arange(self.extents[label])) for label in "qk")
+        first = self.scores[0] if self.scores[0] not in "qk" else None
+        lengths = self.numbers.integers(0, key.size + 1, self.extents[first] if first else 1)
+        lengths = self.along(first, lengths) if first else lengths[0]
+        masks = [
+            key <= query + rng.choice([0, 0, key.size - query.size, -1, 2]),
+            abs(key - query) <= 2,
+            key < lengths,
+            key >= lengths,
+            (key >= lengths) & (key <= query),
+            (key < lengths) & (query < lengths),
+            self.numbers.random(self.some_shape()) < 0.7,
+        ]
+        return rng.choice(masks)
+
+
+def _step(axes, dtype):
+    rng, lowest = axes.rng, float(jnp.finfo(dtype).min)
+    fills = [-np.inf, lowest, lowest, 0.7 * lowest, -1e4, -3e4, -20, 0]
+    fills += [] if dtype is float16 else [-1e9, -1e9, -1e30]
+    fill, is_known = float(dtype(rng.choice(fills))), rng.random() < 0.4
+    kinds = ["where", "where not", "added mask", "bias", "low bias", "scale", "cap"]
+    (kind,) = rng.choices(kinds, [5, 2, 3, 3, 3, 1, 0.5])
+    if kind == "bias":
+        return Step(kind, axes.numbers.normal(size=axes.some_shape()).astype(dtype), 0, is_known)
+    if kind == "low bias":
+        return Step("bias", np.where(axes.mask(), 0, fill).astype(dtype), fill, is_known)
+    if kind in ("scale", "cap"):
+        return Step(kind, np.array(rng.choice([0.3, -0.5, 1.5]), dtype), 0, is_known)
+    return Step(kind, axes.mask(), fill, is_known)
+
+
+def _spoil(axes, k, labels, steps):
+    """Makes each key that a mask replaces for all its queries a NaN or a huge number."""
+    own = [i for i, label in enumerate(axes.scores) if label not in labels]
+    order = [label for label in axes.scores if label in labels]
+    for step in steps:
+        if step.kind.startswith("where"):
+            hidden = np.broadcast_to(~step.array, [axes.extents[x] for x in axes.scores])
+            hidden = hidden.all(tuple(own))[..., None]
+            hidden = hidden.transpose([(order + ["d"]).index(label) for label in labels])
+            k = np.where(hidden, axes.rng.choice([np.nan, 6e4]), k)
+    return k
+
+
+@contextlib.contextmanager
+def _however_small():
+    """Has the simulator's fused mode look for attention, and the rest go in blocks."""
+    with (
+        mock.patch.object(attention, "_FEWEST_ON_THE_HOST", 0),
+        mock.patch.multiple(blocks, _MOST_SCORES=40, _FEWEST_QUERIES=3),
+    ):
+        yield
+
+
+def generate(rng):
+    axes = Axes(rng)
+    dtype = rng.choice([float32, float32, bfloat16, float16])
+    of_scores = rng.choice([dtype, float32])
+    of_q, of_k = axes.shuffled(axes.of_queries + "d"), axes.shuffled(axes.shared + "kd")
+    of_v, of_y = axes.shared + "ke", axes.of_queries + "e"
+    if rng.random() < 0.15:  # The last product is not attention's.
+        label = rng.choice(of_y + "k")
+        of_v, of_y = rng.choice(
+            [
+                (of_v, of_y.replace(label, "")),
+                (of_v, of_y + "k"),
+                (of_v.replace(label, ""), of_y.replace("e", "" if label == "e" else "e")),
+                (axes.shared + "qe", of_y),
+            ]
+        )
+    of_v, of_y = axes.shuffled(of_v), axes.shuffled(of_y)
+    along = axes.scores.index("k" if rng.random() < 0.95 else rng.choice(axes.scores))
+    steps = [_step(axes, of_scores) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))]
+    scale = rng.choice([1, 0.25, axes.extents["d"] ** -0.5, 0.3])
+    has_gradient, is_stale = rng.random() < 0.5, rng.random() < 0.3
+    clears = steps and steps[0].kind == "where" and rng.random() < 0.2
+    q, k, v, dy = map(axes.normal, (of_q, of_k, of_v, of_y))
+    k = _spoil(axes, k, of_k, steps) if is_stale else k
+
+    def program(retype, q, k, v, dy, *sides):
+        def attend(q, k, v):
+            wide = retype(of_scores)
+            scores = jnp.einsum(f"{of_q},{of_k}->{axes.scores}", q, k).astype(wide) * scale
+            for step, side in zip(steps, sides):
+                scores = step(scores, side)
+            weights = jax.nn.softmax(scores, along).astype(v.dtype)
+            if clears:
+                weights = jnp.where(steps[0].array if steps[0].is_known else sides[0], weights, 0)
+            return jnp.einsum(f"{axes.scores},{of_v}->{of_y}", weights, v)
+
+        if not has_gradient:
+            return attend(q, k, v)
+        y, pull_back = jax.vjp(attend, q, k, v)
+        return y, pull_back(dy)
+
+    description = (
+        f"{of_q},{of_k}->{axes.scores} along {along}, {of_v}->{of_y}, {axes.extents}, "
+        f"{np.dtype(dtype)} with {np.dtype(of_scores)} scores * {scale}, {[*map(str, steps)]}, "
+        f"{has_gradient=}, {is_stale=}, clears={bool(clears)}"
+    )
+    arguments = [x.astype(dtype) for x in (q, k, v, dy)] + [step.array for step in steps]
+    # The gradient of a row that has one key is a difference of two equal sums, of normal numbers.
+    terms = axes.extents["e"] ** 0.5 if has_gradient else 0
+    return generated.Case(description, program, arguments, not is_stale, terms, _however_small)
+
+
+if __name__ == "__main__":
+    generated.main(generate, __doc__)

@@ -120,14 +120,14 @@ def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
         time.sleep(nap if card == 1 else 0)
         return x
 
-    def fn(x):
+    def fn(x, ys):
         x = jax.pure_callback(late, x, lax.axis_index("x"), x)
         x = lax.psum(jnp.concatenate([x[1:], x[:1]]) + 1, "x")
         # No graph holds so many trips, and each slice is at another offset from an alignment.
-        ys = x + lax.optimization_barrier(jnp.zeros((6000, 2)))
-        return lax.scan(lambda x, y: (x * 3 - y - y, None), x, ys)[0]
+        return lax.scan(lambda x, y: (x * y - y + y, None), x, ys)[0]
 
     mesh, rows = mesh_of("npu", (4,)), jax.P("x")
     mapped = jax.jit(jax.shard_map(fn, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
-    for nap in 0, 0, 0.5:  # By the last, the steps are known to be quick.  # noqa: B007
-        assert mapped(spread(np.zeros(8, np.float32), mesh, rows)).tolist() == [4] * 8
+    arguments = [spread(x, mesh, rows) for x in (np.zeros(8, "f4"), np.ones((24000, 2), "f4"))]
+    for nap in 0, 0.5:  # By the second, the steps are known to be quick.  # noqa: B007
+        assert mapped(*arguments).tolist() == [4] * 8

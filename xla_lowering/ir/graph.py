@@ -13,6 +13,7 @@ from xla_lowering.ir.value import ELEMENTWISE, Type, Value, make, serials
 _STATIC = ELEMENTWISE | {"view", "iota", "constant"}
 _MONOIDS = frozenset({"add", "multiply", "maximum", "minimum", "and", "or", "xor"})
 _LARGEST_STATIC = 40  # Nodes.
+_LARGEST_PATTERN = 512
 
 
 def parameter(of: Type) -> Value:
@@ -146,7 +147,7 @@ def same(a: Value, b: Value) -> bool:
             continue
         seen.add(pair)
         alike = (x.op, x.type, len(x.operands), x.attrs) == (y.op, y.type, len(y.operands), y.attrs)
-        if not alike or x.op == "parameter":
+        if not alike or x.op == "parameter" or len(seen) > _LARGEST_PATTERN:
             return False
         pending += zip(x.operands, y.operands)
     return True

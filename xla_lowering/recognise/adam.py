@@ -19,6 +19,10 @@ from xla_lowering.ir.spec.composites import Adam, Average
 from xla_lowering.ir.value import Value, make_many
 from xla_lowering.recognise.tables import formulas
 
+# The operator multiplies by 1 - rate * weight_decay, in float32. From here on, that is within 0.4%
+# of the decay. Near 1 it would lose the bits of the parameter instead.
+_LEAST_DECAY = 2**-17
+
 
 def _number(x: Value) -> float | None:
     number = ops.scalar_of(x)
@@ -124,7 +128,7 @@ def _update(node: Value, scale: float, users: Users) -> Update:
         rate = -scale if user.op == "add" else scale
         if decayed is not None:
             weight_decay, p = _scaled(decayed)
-            fits = p is other and abs(rate * weight_decay) < 0.5  # Or 1 minus that loses bits.
+            fits = p is other and (not weight_decay or _LEAST_DECAY <= abs(rate * weight_decay) < 0.5)
             return Update(user, p, rate, weight_decay) if fits else best
         best = Update(user, other, rate)
         if rate != -1:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from xla_lowering.ir import ops, views
-from xla_lowering.ir.dtypes import FLOATS
+from xla_lowering.ir.dtypes import F32, FLOATS
 from xla_lowering.ir.matching import Match, Users
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.polynomial import ONE, Monomial, Polynomial
@@ -25,6 +25,8 @@ from xla_lowering.recognise.rounding import rounded
 _MOST_TERMS = 16
 _DEEPEST_DEFINITION = 16
 _DEEPEST_PRODUCT = 4
+_FURTHEST = 24  # Steps from the nodes that a finder names.
+_MOST_NODES = 256
 
 _ROOTS = {"sqrt": 0.5, "rsqrt": -0.5}
 _SCALINGS = ("multiply", "divide", "negate", "convert", "view", "reduce")
@@ -128,11 +130,17 @@ class Algebra:
         if op == "select":  # A finder may give a test the form 1 or 0.
             test = self.inside.get(first)
             return test and form(operands[1 if test.constant else 2])
-        if op in ("convert", "negate"):
-            return form(first) if op == "convert" else -form(first)
-        if op in ("add", "subtract", "multiply"):
+        if op == "convert":
+            return None if self._shows_its_rounding(node) else form(first)
+        if op == "negate":
+            return -form(first)
+        if op == "multiply":
+            return form(first) * form(operands[1])
+        if op in ("add", "subtract"):
             a, b = map(form, operands)
-            return a + b if op == "add" else a - b if op == "subtract" else a * b
+            total = a + b if op == "add" else a - b
+            # What is left when two equal forms cancel is their rounding, which no form describes.
+            return total if total.terms or not a.terms else None
         if op == "divide":
             inverse = _raised(form(operands[1]), -1)
             return inverse and form(first) * inverse
@@ -141,6 +149,12 @@ class Algebra:
             return None if exponent is None else _raised(form(first), float(exponent))
         known = (y for f, x, y in self._functions if f == op and form(first).agrees_with(x))
         return next(known, None)
+
+    def _shows_its_rounding(self, convert: Value) -> bool:
+        """Whether a formula in float32 goes on from a part of itself that it has rounded."""
+        (narrow,) = convert.operands
+        is_wide = convert.dtype is F32 and views.narrowest(self.x).dtype is F32
+        return is_wide and narrow.dtype is not F32 and narrow in self.inside
 
     def form(self, value: Value, depth: int = _DEEPEST_PRODUCT) -> Polynomial:
         """Outside the idiom a sum is an atom, but a product is read: it may have a factor of x."""
@@ -167,8 +181,8 @@ class Algebra:
 
     def follow(self, users: Users) -> Iterator[tuple[Value, Polynomial]]:
         """The nodes of the shape of x that arithmetic makes from the idiom's, in order."""
-        seen = set(self.inside)
-        waiting = sorted((users.position[node], node) for node in seen)
+        distance = dict.fromkeys(self.inside, 0)
+        waiting = sorted((users.position[node], node) for node in distance)
         while waiting:
             _, node = heapq.heappop(waiting)
             form = self.inside.get(node) or self._evaluate(node, self.form)
@@ -183,9 +197,11 @@ class Algebra:
                 self._multiples |= {node: None} if is_multiple else {}
             if node.shape == self.x.shape:
                 yield node, form
-            for user in users[node] if node in self.inside else ():
-                if user not in seen and (node not in self._quotients or user.op == "multiply"):
-                    seen.add(user)
+            if node not in self.inside or distance[node] == _FURTHEST:
+                continue
+            for user in users[node][: max(_MOST_NODES - len(distance), 0)]:
+                if user not in distance and (node not in self._quotients or user.op == "multiply"):
+                    distance[user] = distance[node] + 1
                     heapq.heappush(waiting, (users.position[user], user))
 
     def close(self, node: Value) -> None:
@@ -217,6 +233,8 @@ class Algebra:
             addends = self._addends(node)
             others = [x for x in addends if x not in self.inside]
             own = sum((self.inside[x] for x in addends if x in self.inside), start=Polynomial())
+            if not own.terms:
+                return None
             earlier = (x for x in self.factors() if users.position.get(x, 0) < users.position[node])
             for cotangent in (*earlier, one):
                 if own.agrees_with(expected(cotangent)):

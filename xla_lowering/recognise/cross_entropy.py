@@ -197,8 +197,11 @@ def _pick_from(x: Value, node: Value) -> Pick | None:
 
 
 def _loss(x: Value, logsumexp: Value, users: Users, of: Callable[..., Value]) -> Iterator[Match]:
-    (node, taken), *others = _uses(logsumexp, users)
-    if others or logsumexp in users.results or node.op not in ("subtract", "add"):
+    uses = list(_uses(logsumexp, users))
+    if len(uses) != 1 or logsumexp in users.results:
+        return
+    ((node, taken),) = uses
+    if node.op not in ("subtract", "add"):
         return
     other, sign = _other(node, taken), 1 if node.op == "add" or node.operands[0] is taken else -1
     if node.op == "add" and other.op != "negate":
@@ -237,7 +240,7 @@ def with_logsumexp(powers: Value, users: Users) -> Iterator[Match]:
             return -_picked(_log_softmax(x.astype(F32)), columns)
         return make("cross_entropy", [_rows(x), columns], x.dtype, columns.shape)
 
-    for logsumexp in filter(users.__getitem__, _logsumexps(powers, powers, shift, users)):
+    for logsumexp in _logsumexps(powers, powers, shift, users):
         yield from _loss(x, logsumexp, users, loss)
         for view in users[logsumexp] if gradients else ():
             for node in users[view] if _per_row(view) is logsumexp else ():

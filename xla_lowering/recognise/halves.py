@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xla_lowering.ir import layout as layouts
 from xla_lowering.ir import ops, views
-from xla_lowering.ir.dtypes import F32, FLOATS, HALVES
+from xla_lowering.ir.dtypes import F16, F32, FLOATS, HALVES
 from xla_lowering.ir.graph import same
 from xla_lowering.ir.matching import Match, Users
 from xla_lowering.ir.value import Value, make
@@ -145,7 +145,9 @@ def _rounded(node: Value, users: Users) -> Value:
 
 
 def _rotary(like: Value, in_pairs: bool, backwards: bool, x: Value, *tables: Value) -> Value:
-    dtype = x.dtype if x.dtype is like.dtype else F32
+    # The operator takes one type for all, and float16 has not the range of the others.
+    has_range = x.dtype is not F16 or all(table.dtype is F16 for table in tables)
+    dtype = x.dtype if x.dtype is like.dtype and has_range else F32
     varies = [any(strides) for strides in zip(*(t.layout.strides[:-1] for t in tables))]
     small = [t[tuple(slice(None if v else 1) for v in varies)] for t in tables]
     cos, sin = (

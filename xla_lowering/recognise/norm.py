@@ -138,6 +138,12 @@ def _assume_positive(algebra: Algebra, clamped: Value, users: Users) -> None:
             algebra.inside[test] = Polynomial.of(holds)
 
 
+def _may_be_a_gradient(form: Polynomial) -> bool:
+    """Whether it has the term that comes through the variance. The search for the rest is slow."""
+    (cube,) = (RSTD**3).terms
+    return any(cube <= monomial for monomial in form.terms)
+
+
 class Reader:
     """The graph's side: finds the results of one norm, and then their gradients."""
 
@@ -152,7 +158,7 @@ class Reader:
         for node, form in self.algebra.follow(self.users):
             if (affine := self._affine_in(form)) is not None:
                 yield self._forward(node, affine)
-            elif len(form.terms) > 1 and (found := self._gradient_at(node)):
+            elif _may_be_a_gradient(form) and (found := self._gradient_at(node)):
                 gradients.append(found)
         for gradient, weight in gradients:
             yield from self._backward(gradient, weight)

@@ -21,6 +21,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from accuracy import assert_accurate
 from support import QUICK_CPU
 
+# With excess precision, XLA:CPU would skip roundings that the program asks for.
+_REFERENCE = QUICK_CPU | {"xla_backend_optimization_level": 0, "xla_allow_excess_precision": False}
+
 
 @dataclasses.dataclass
 class Case:
@@ -35,7 +38,7 @@ class Case:
 
 def _run(case, platform, arguments, retype=lambda dtype: dtype):
     device = jax.devices(platform)[0]
-    options = QUICK_CPU | {"xla_backend_optimization_level": 0} if platform == "cpu" else None
+    options = _REFERENCE if platform == "cpu" else None
     program = jax.jit(lambda *xs: case.program(retype, *xs), compiler_options=options)
     with jax.default_device(device):
         return jax.tree.map(np.asarray, program(*jax.device_put(arguments, device)))

@@ -169,8 +169,9 @@ def generate(rng):
         f"{has_gradient=}, {is_stale=}, clears={bool(clears)}"
     )
     arguments = [x.astype(dtype) for x in (q, k, v, dy)] + [step.array for step in steps]
-    # The gradient of a row that has one key is a difference of two equal sums, of normal numbers.
-    terms = axes.extents["e"] ** 0.5 if has_gradient else 0
+    # A gradient is a difference of sums that may be equal. Its terms are a cotangent times a value,
+    # and a score's rounding moves them by as much more as the score is large.
+    terms = axes.extents["e"] ** 0.5 * max(scale * axes.extents["d"] ** 0.5, 1) * has_gradient
     return generated.Case(description, program, arguments, not is_stale, terms, _however_small)
 
 

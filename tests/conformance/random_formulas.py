@@ -1,4 +1,4 @@
-"""Checks softmax, norms, activations, losses and rotations on awkward values, in any mix of types."""
+"""Checks softmax, norms, activations, losses and rotations on awkward values, in any types."""
 
 import math
 
@@ -98,7 +98,9 @@ def generate(rng):
         f"odd(2)={odd(2)}, {has_gradient=}, {is_uniform=}"
     )
     noise = numbers.normal(size=shape).astype(result)
-    return generated.Case(description, program, [x, w, noise], keeps_nan=False)
+    # The gradient of a softmax is a cotangent less its mean, and the two may be equal.
+    terms = 2 * (has_gradient and "softmax" in name)
+    return generated.Case(description, program, [x, w, noise], keeps_nan=False, terms=terms)
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ def test_a_card_far_ahead_of_its_peer_leaves_it_the_lock(unfused):
 
     def fn(x, ys):
         x = jax.pure_callback(late, x, lax.axis_index("x"), x)
-        x = lax.psum(jnp.concatenate([x[1:], x[:1]]) + 1, "x")
+        x = lax.psum(lax.scan(lambda x, y: (x + y, None), x, ys[:3])[0] - 2, "x")
         # No graph holds so many trips, and each slice is at another offset from an alignment.
         return lax.scan(lambda x, y: (x * y - y + y, None), x, ys)[0]
 

@@ -69,7 +69,10 @@ def test_optax(name):
 
 
 def test_a_donated_state_is_updated_in_place():
-    optimizer, params = optax.adamw(3e-4, weight_decay=0.1), [jax.ShapeDtypeStruct((512, 512), "float32")] * 9
+    optimizer, params = (
+        optax.adamw(3e-4, weight_decay=0.1),
+        [jax.ShapeDtypeStruct((512, 512), "float32")] * 9,
+    )
     step = jax.jit(stepper(optimizer), donate_argnums=0)
     plan = explain(step, (params, jax.eval_shape(optimizer.init, params)), params)
     assert len(plan.device_kernels) == 5 + 9 and plan.temp_bytes < 4096

@@ -128,7 +128,9 @@ def _update(node: Value, scale: float, users: Users) -> Update:
         rate = -scale if user.op == "add" else scale
         if decayed is not None:
             weight_decay, p = _scaled(decayed)
-            fits = p is other and (not weight_decay or _LEAST_DECAY <= abs(rate * weight_decay) < 0.5)
+            fits = p is other and (
+                not weight_decay or _LEAST_DECAY <= abs(rate * weight_decay) < 0.5
+            )
             return Update(user, p, rate, weight_decay) if fits else best
         best = Update(user, other, rate)
         if rate != -1:

@@ -1,12 +1,17 @@
 """A fixed sample of the long runs."""
 
 import collections
+import random
 import zlib
 
 import aliasing_programs
+import generated
 import harness_cases
 import pytest
+import random_attention
+import random_formulas
 import random_programs
+import random_quantised
 import runner
 
 HOST_GROUPS = {"eig", "eigh", "svd"}
@@ -44,3 +49,10 @@ def test_random_programs():
 def test_aliasing_programs(first):
     for seed in range(first, first + 25):
         aliasing_programs.compare(seed)
+
+
+@pytest.mark.parametrize("first", [0, 20])
+@pytest.mark.parametrize("family", [random_attention, random_quantised, random_formulas])
+def test_formulas_keep_the_rule(family, first):
+    for seed in range(first, first + 20):
+        generated.compare(family.generate(random.Random(seed)))

@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from support import npu
 
-pytest.importorskip("transformers")
+from examples import gpt2
+
 torch = pytest.importorskip("torch")
-gpt2 = pytest.importorskip("examples.gpt2")
-torch_models = pytest.importorskip("benchmarks.torch_models")
+
+from benchmarks import torch_models  # noqa: E402  (It needs torch.)
 
 NAME = "distilbert/distilgpt2"
 PROMPT = [464, 1266, 835, 284, 787, 257, 17050, 3049, 318]

@@ -2,11 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import transformers
 from kernel_tally import cann_calls
 
-transformers = pytest.importorskip("transformers")
+from examples import llama
+
 torch = pytest.importorskip("torch")
-llama = pytest.importorskip("examples.llama")
 
 PROMPT = [5, 81, 17, 3, 64, 22, 9]
 SLOWED = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0}

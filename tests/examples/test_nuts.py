@@ -1,9 +1,8 @@
 import jax
 import numpy as np
-import pytest
 from support import npu
 
-nuts = pytest.importorskip("examples.nuts")
+from examples import nuts
 
 
 def test_finds_the_posterior(fusion):

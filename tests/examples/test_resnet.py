@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from support import assert_same, npu, run_on
 
-pytest.importorskip("transformers")
+from examples import resnet
+
 torch = pytest.importorskip("torch")
-resnet = pytest.importorskip("examples.resnet")
-torch_models = pytest.importorskip("benchmarks.torch_models")
+
+from benchmarks import torch_models  # noqa: E402  (It needs torch.)
 
 
 def test_logits_match_torch(fusion, tmp_path):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from support import npu
 
-cnn = pytest.importorskip("examples.cnn")
-transformer = pytest.importorskip("examples.transformer")
+from examples import cnn, transformer
 
 MODELS = {
     transformer: transformer.Transformer(vocabulary=32, length=16, width=32, heads=2, layers=1),

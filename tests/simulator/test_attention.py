@@ -31,6 +31,7 @@ class Case:
     mask: np.ndarray | None = None
     bias: np.ndarray | None = None
     dtype: type = float32
+    version: str = ""  # The second adds its bias after the scale.
 
     def ordered(self, x):
         return x.swapaxes(1, 2) if self.layout == "BSND" else x
@@ -54,22 +55,35 @@ class Case:
         bias = None if self.bias is None else self.bias.astype(self.dtype)
         mask = TRIANGLE if self.mask is None and self.mode >= 2 else self.mask
         attributes = None, self.scale, 1.0, *self.band, self.heads, self.layout, 0, self.mode
+        attributes = (None, None, *attributes, 0) if self.version else attributes
         return (bias, None, None, mask), attributes
 
     def forward(self):
         (q, k, v, dy), (optional, attributes) = self.inputs(), self._shared()
         rows = np.zeros((2, self.heads, self.queries, 8), float32)
-        return "aclnnFlashAttentionScore", q, k, v, *optional, *attributes, rows, rows, None, dy
+        return (
+            f"aclnnFlashAttentionScore{self.version}",
+            q,
+            k,
+            v,
+            *optional,
+            *attributes,
+            rows,
+            rows,
+            None,
+            dy,
+        )
 
     def backward(self, greatest, total, y):
         (q, k, v, dy), (optional, attributes) = self.inputs(), self._shared()
         inputs = q, k, v, dy, *optional, greatest, total, None, y
-        return "aclnnFlashAttentionScoreGrad", *inputs, *attributes, q, k, v, None
+        return f"aclnnFlashAttentionScoreGrad{self.version}", *inputs, *attributes, q, k, v, None
 
     def expected(self):
         """y, dq, dk and dv, and the logarithm of each softmax's denominator."""
         *inputs, dy = (torch.tensor(self.ordered(x).astype(float)) for x in self.inputs())
-        bias = 0 if self.bias is None else self.bias.astype(self.dtype).astype(float) * self.scale
+        bias = 0 if self.bias is None else self.bias.astype(self.dtype).astype(float)
+        bias = bias if self.version else bias * self.scale
         terms = torch.tensor(np.where(self.hidden(), -np.inf, bias))
         q, k, v = (x.requires_grad_() for x in inputs)
         attend = torch.nn.functional.scaled_dot_product_attention
@@ -104,6 +118,7 @@ CASES = {
     "a hidden first block": Case(20, 250, mask=np.tile(np.arange(250) < 200, (20, 1))),
     "a mask in a band": Case(200, 200, mask=PADDED_AND_CAUSAL, band=(FAR, 0)),
     "a bias": Case(bias=3 * random((1, 4, 70, 101)), mode=3),
+    "a bias after the scale": Case(bias=3 * random((1, 4, 70, 101)), version="V2"),
     "a bias for each key": Case(bias=3 * random((2, 4, 1, 101)), mask=flags(70, 101)),
 }
 

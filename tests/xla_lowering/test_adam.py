@@ -68,6 +68,21 @@ def test_optax(name):
     check(trained(optimizer), tree(), tree(4), tol=2e-5)
 
 
+@pytest.mark.parametrize(
+    ("rate", "decay"), [(1e-4, 1e-4), (1e-3, 5e-5), (1e-3, 1e-3), (1e-3, 1e-2)]
+)
+def test_a_small_weight_decay_is_applied(rate, decay):
+    def drift(p, gradients):
+        ends = [
+            trained(optax.adamw(rate, weight_decay=x))(p, gradients)[0][0] for x in (decay, 0.0)
+        ]
+        return (ends[0] - ends[1]).mean()
+
+    args = np.ones(1024, np.float32), random((300, 1024))
+    assert explain(drift, *args).kernels.count(OPERATOR) == 2
+    np.testing.assert_allclose(run_on(npu(), drift, *args), -300 * rate * decay, rtol=0.02)
+
+
 def test_a_donated_state_is_updated_in_place():
     optimizer, params = (
         optax.adamw(3e-4, weight_decay=0.1),

@@ -112,6 +112,11 @@ def test_the_gradient_is_precise_for_logits_far_from_zero():
     check(lambda x, y: with_gradient(by_optax)(x, y)[1], x, y)
 
 
+def test_a_logsumexp_that_is_only_reshaped_or_rounded():
+    each = lambda x, y: (nn.logsumexp(x, -1, keepdims=True), nn.logsumexp(y, -1).astype("float16"))
+    check(each, random((4, 10)), random((4, 10), seed=1))
+
+
 def test_a_loss_alone_is_one_operator():
     assert FORWARD in explain(by_optax, random((5, 7)), labels(5)).kernels
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import pytest
 from hypothesis import strategies as st
 from jax import lax, nn
-from support import check, random
+from support import check, npu, random, run_on
 
 from jax_npu import explain
 
@@ -77,6 +77,16 @@ def test_tables_of_any_shape(fn, table):
         with_gradient(fn),
         *(random(shape, seed=i) for i, shape in enumerate([SHAPE, SHAPE, table, table])),
     )
+
+
+@pytest.mark.parametrize("of_tables", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("size", "of_x"), [(1e5, 1e-2), (1e-7, 1e4)])
+def test_tables_beyond_the_range_of_float16(of_tables, size, of_x):
+    x, (cos, sin) = (random(SHAPE) * of_x).astype("float16"), random((2, 5, 1, 32)) * size
+    args = x, cos.astype(of_tables), sin.astype(of_tables)
+    assert "RotaryPositionEmbedding" in launches(half_tables, *args)
+    ours, theirs = (run_on(each, half_tables, *args) for each in (npu(), jax.devices("cpu")[0]))
+    assert abs(ours - theirs).max() <= 1e-3 * abs(theirs).max()
 
 
 @hypothesis.settings(max_examples=10, deadline=None, database=None, derandomize=True)

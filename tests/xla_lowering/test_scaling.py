@@ -69,14 +69,43 @@ def loops(x, n):
     return x
 
 
+def scaled_branches(x, n):
+    """Its norms share a float32 copy of their input with the residual stream."""
+    x = x.astype("bfloat16")
+    w, row = x, x[0]
+    for i in range(n):
+        wide = x.astype("float32")
+        mean = wide.mean(-1, keepdims=True)
+        variance = jnp.maximum(0, (wide * wide).mean(-1, keepdims=True) - mean * mean)
+        y = (x - mean) * (lax.rsqrt(variance + 1e-5) * (row + i)) + (row - i)
+        x = (y.astype(x.dtype).astype("float32") @ w) * (row * i) + x
+    return x
+
+
+def gates(x, n):
+    """All that follows a gate or a power is a multiple of it."""
+    y = x
+    for i in range(n):
+        y = y / (1 + jnp.exp(-(x + i))) * jnp.exp(x * i - (x * i).max(-1, keepdims=True))
+    return y
+
+
+def counted_calls(fn, n, fuses):
+    x = jax.device_put(jnp.ones((8, 8)), npu())
+    module = jax.jit(fn, static_argnums=1).lower(x, n).compiler_ir()
+    with cProfile.Profile() as profile:
+        compile_module(module, Options(Target(fuses=fuses, is_host=fuses)))
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize(("fn", "n"), [(scaled_branches, 2), (gates, 16)])
+def test_the_search_for_formulas(fn, n):
+    counted_calls(fn, 1, fuses=False)
+    assert counted_calls(fn, 4 * n, fuses=False) <= 6 * counted_calls(fn, n, fuses=False)
+
+
 @pytest.mark.parametrize(("fn", "n"), [(chain, 30), (layers, 4), (fan_out, 10), (loops, 2)])
 def test_compile_time(fusion, fn, n):
-    def calls(n):
-        x = jax.device_put(jnp.ones((8, 8)), npu())
-        module = jax.jit(fn, static_argnums=1).lower(x, n).compiler_ir()
-        with cProfile.Profile() as profile:
-            compile_module(module, Options(Target(fuses=fusion == "on", is_host=fusion == "on")))
-        return sum(entry.callcount for entry in profile.getstats())
-
+    calls = lambda n: counted_calls(fn, n, fusion == "on")
     calls(1)  # This pays for the imports.
     assert calls(10 * n) <= 13 * calls(n)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import F32, I32
 from xla_lowering.ir.graph import Graph, parameter
 from xla_lowering.ir.spec import Level
@@ -49,3 +50,10 @@ def test_buffers_that_overlap_in_the_arena(monkeypatch):
     monkeypatch.setattr(storage.arena, "pack", lambda blocks: ([0] * len(blocks), 1024))
     with pytest.raises(BadPlan):
         compile_verified()
+
+
+@pytest.mark.parametrize("order", [(1, 0), (0, 0, 1), (0, 1, 3), (0, 1, 2, 3)])
+def test_a_transpose_needs_a_permutation(order):
+    x = ops.full((2, 3, 4), 0, F32)
+    with pytest.raises(ValueError, match="no permutation"):
+        x.transpose(order)

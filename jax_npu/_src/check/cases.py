@@ -90,6 +90,28 @@ def _chains() -> Iterator[list[Case]]:
     yield _on(("float32", "int32"), "chain of row reductions", rows, MATRIX)
 
 
+def _extremes(x: jax.Array) -> jax.Array:
+    """Returns rows of the shape of `x`, each with numbers from both ends of the type's range."""
+    limits = jnp.finfo(x.dtype)
+    sizes = [limits.max, limits.max / 2, limits.max**0.5, 2**limits.nmant + 1, 501, 89]
+    sizes += [1 - limits.epsneg, limits.eps, limits.tiny * 4]
+    numbers = jnp.array([sign * float(size) for size in sizes for sign in (1, -1)], x.dtype)
+    return numbers[(abs(x) * 64).astype("int32") % len(numbers)]
+
+
+def _disabled_in_torch() -> Iterator[list[Case]]:
+    """torch_npu turns off PyTorch's tests of these on real cards, and does not say why."""
+    names = ("erf", "log", "log1p", "sqrt", "rsqrt", "tanh", "floor")
+    functions = {name: getattr(lax, name) for name in names} | {"silu": jax.nn.silu}
+    for name in ("min", "argmin"):
+        functions[name] = functools.partial(getattr(jnp, name), axis=1)
+    for name, function in functions.items():
+        on_extremes = lambda x, function=function: function(_extremes(x))
+        yield _on(FLOATS, f"{name} of extreme values", on_extremes, (2048, 3))
+    ties = lambda x: [jnp.argmin(jnp.sign(x), axis) for axis in (0, 1, None)]
+    yield _on((*FLOATS, "int32"), "argmin of ties", ties, MATRIX)
+
+
 def _indices(count: int, limit: int) -> jax.Array:
     return jnp.arange(count, dtype="int32") * 7 % limit
 
@@ -183,6 +205,10 @@ def _attention(**options: Any) -> Function:
     return functools.partial(jax.nn.dot_product_attention, **options)
 
 
+def _bias(length: int, dtype: Any) -> jax.Array:
+    return _indices(length * length, 5).reshape(1, 1, length, length).astype(dtype) / 4
+
+
 def _networks() -> Iterator[list[Case]]:
     layers: list[tuple[str, Function, list[tuple[int, ...]]]] = [
         ("matmul", jnp.matmul, [MATRIX, (131, 45)]),
@@ -209,6 +235,9 @@ def _networks() -> Iterator[list[Case]]:
         # XLA:CPU rounds each step of these to the type, and the card's operators only the last.
         yield _on(FLOATS, title, function, *shapes, slack=4)
         yield _on(FLOATS[:1], f"{title}, with gradients", _with_gradients(function), *shapes)
+    # Only 16 bits need the operator that adds its bias after the scale.
+    biased = _with_gradients(lambda q, k, v: _attention(bias=_bias(37, q.dtype))(q, k, v))
+    yield _on(("bfloat16",), "attention with a bias", biased, *[(2, 37, 4, 32)] * 3, slack=4)
     fast = functools.partial(jnp.matmul, precision="default")
     yield _on(FLOATS[:1], "matmul in HF32", fast, MATRIX, (131, 45), slack=400)
 
@@ -299,6 +328,6 @@ def _programs() -> Iterator[list[Case]]:
 
 
 def all_cases() -> list[Case]:
-    families = [_of_records, _elementwise, _chains, _movement, _reductions]
+    families = [_of_records, _elementwise, _chains, _movement, _reductions, _disabled_in_torch]
     families += [_networks, _training, _special_products, _linear_algebra, _programs, _users_calls]
     return [case for family in families for cases in family() for case in cases]

@@ -50,12 +50,9 @@ FORMULAS = {
     ),
     "exact gelu": lambda x, c: x * (lax.erf(x * c(math.sqrt(0.5))) + c(1)) * c(0.5),
 }
-OPERATORS = dict(
-    zip(
-        FORMULAS,
-        ["Softmax", "LogSoftmax", "LayerNorm", "RmsNorm", "Silu", "Sigmoid", "GeluV2", "GeluV2"],
-    )
-)
+OPERATORS = {"softmax": "Softmax", "log_softmax": "LogSoftmax", "silu": "Silu", "gelu": "GeluV2"}
+OPERATORS |= {"layer norm": "LayerNorm", "RMS norm": "RmsNorm", "sigmoid": "Sigmoid"}
+OPERATORS |= {"exact gelu": "GeluV2"}
 WIDTH = 64
 FLOATS = "float32", "bfloat16", "float16"
 

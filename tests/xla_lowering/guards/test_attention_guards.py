@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from guards import differentiated, each, near_misses, same
 from jax import lax, nn
+from support import check, random
 
 T = 6
 HEADS, SQUARE = (
@@ -88,6 +89,7 @@ test_fills = near_misses(
             lambda s, x: (s + x) * x[0, 0, 0],
             lambda s, x: s * x,
             lambda s, x: s * 0,
+            lambda s, x: s + s.mT,
             lambda s, x: x / (s * s + 1),
             lambda s, x: 3 / (s + 30),
             lambda s, x: x - s,
@@ -169,12 +171,14 @@ def attention_gradient(
     cotangent=lambda dy, x: dy,
     by_weight=same,
     times=same,
+    more=lambda weights, by_score: (),
 ):
     scores = jnp.where(CAUSAL, q @ k.mT * 0.5, -np.inf)
     weights, pull_back = jax.vjp(nn.softmax, scores)
     (by_score,) = pull_back(by_weight(dy @ values(v, x).mT))
     by_score = times(mask(by_score) * scale)
-    return weights @ v, by_score @ keys(k, x), by_score.mT @ q, weights.mT @ cotangent(dy, x)
+    gradients = by_score @ keys(k, x), by_score.mT @ q, weights.mT @ cotangent(dy, x)
+    return weights @ v, gradients, more(weights, by_score)
 
 
 test_attention_gradient = near_misses(
@@ -183,6 +187,7 @@ test_attention_gradient = near_misses(
     [HEADS] * 5,
     each(
         scale=[0.6],
+        more=[lambda weights, by_score: weights, lambda weights, by_score: by_score],
         mask=[lambda d: jnp.where(CAUSAL.T, d, 0), lambda d: jnp.where(CAUSAL, d, 1)],
         keys=[lambda k, x: x],
         values=[lambda v, x: x],
@@ -230,12 +235,13 @@ def rotary(
     times=jnp.multiply,
     table=same,
     extra=0,
+    second=jnp.add,
 ):
     a, b = jnp.split(x, 2, -1)
     c, d = again(a, b, y)
     pairs = (a, cos), (b, sin), (d, cos), (c, table(sin))
     terms = [times(*pair) if sign > 0 else -times(*pair) for sign, pair in zip(signs, pairs)]
-    return jnp.concatenate([terms[0] + terms[1], terms[2] + terms[3] + extra], -1)
+    return jnp.concatenate([terms[0] + terms[1], second(*terms[2:]) + extra], -1)
 
 
 test_rotary = near_misses(
@@ -248,7 +254,8 @@ test_rotary = near_misses(
         times=[jnp.maximum],
         table=[jnp.flip, lambda t: jnp.stack([t, -t])],
         extra=[1],
-    ),
+    )
+    + [{"again": lambda a, b, y: (a, y), "second": lambda x, y: y + x}],
 )
 
 
@@ -294,3 +301,35 @@ test_swiglu_gradient = near_misses(
         join=[jnp.stack, lambda parts, axis: jnp.concatenate([parts[0], -parts[1]], axis)],
     ),
 )
+
+
+def sized_rotary(x, cos, *, shape=(2, 3, 2, 8), after=same):
+    x = jnp.resize(x, shape)
+    (a, b), cos = jnp.split(x, 2, -1), jnp.resize(cos, (shape[1], 1, shape[3] // 2))
+    return after(jnp.concatenate([a * cos - b * -cos, b * cos + a * -cos], -1))
+
+
+test_sized_rotary = near_misses(
+    differentiated(sized_rotary),
+    "RotaryPositionEmbedding",
+    [(97,), (13,)],
+    each(
+        shape=[(1000, 2, 2, 4), (2, 2, 1000, 4), (2, 2, 2, 896), (2, 3, 2, 2)],
+        after=[lambda y: y.mT.astype("float16"), lambda y: y[:1].astype("float16")],
+    ),
+    tol=4e-3,
+)
+
+
+def swiglu(x, *, width=16, view=same):
+    gate, up = jnp.split(view(x)[:, : 2 * width], 2, -1)
+    return nn.silu(gate) * up
+
+
+test_swiglu = near_misses(
+    differentiated(swiglu), "SwiGlu", [(32, 32)], each(width=[8], view=[jnp.transpose])
+)
+
+
+def test_the_gradient_of_a_narrow_swiglu(unfused):
+    check(differentiated(lambda x: swiglu(x, width=3)), random((4, 6)), tol=1e-5)

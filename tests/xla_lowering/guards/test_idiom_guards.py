@@ -214,3 +214,70 @@ test_scaled_sums = near_misses(
     ),
     tol=2e-2,
 )
+
+
+def integer_product(a, b, *, left=same, dtype="int32", result="int32", depth=8, batch=()):
+    a, b = jnp.resize(a, (*batch, 3, depth)), jnp.resize(b, (*batch, depth, 2))
+    sums = jnp.matmul(left(a).astype(dtype), b.astype(dtype), preferred_element_type=result)
+    return (sums * 0.5).astype("bfloat16")
+
+
+test_integer_product = near_misses(
+    integer_product,
+    "QuantMatmulV5",
+    [random((17,), "int8"), random((19,), "int8", 1)],
+    each(
+        left=[lambda a: a.astype("uint8"), lambda a: a.astype("int32") - 3],
+        depth=[1, 65536],
+        batch=[(2,)],
+    )
+    + [{"dtype": "bfloat16", "result": "float32", "left": lambda a: a * jnp.bfloat16(0.5)}],
+    tol=1e-2,
+)
+
+
+def unpacked(
+    x, p, q, z, *, pair=lambda p, q: (p & 15, p >> 4), axis=-1, view=same, zero=lambda z: 8
+):
+    w = view(jnp.stack(pair(p, q), axis).reshape(8, -1))
+    return x[:, : len(w)] @ (w.astype(x.dtype) - zero(z))
+
+
+test_unpacked = near_misses(
+    unpacked,
+    "WeightQuantBatchMatmulV2",
+    [
+        random((3, 8), "bfloat16") / np.asarray(8, "bfloat16"),
+        *(random((8, 8), "uint8", seed) for seed in range(2)),
+        np.asarray(0.3, "bfloat16"),
+    ],
+    each(
+        pair=[
+            lambda p, q: (p >> 4, p & 15),
+            lambda p, q: (p & 15, q >> 4),
+            lambda p, q: (p & 15, p.T >> 4),
+            lambda p, q: (p & 15, p[::-1] >> 4),
+            lambda p, q: (p & 7, p >> 4),
+            lambda p, q: (p[:, :6] & 15, p[:, :6] >> 4),
+            lambda p, q: (p.astype("int16") * 3 & 15, p.astype("int16") * 3 >> 4 & 15),
+            lambda p, q: ((p / 2).astype("uint8") & 15, p >> 4),
+        ],
+        axis=[0, 1],
+        view=[lambda w: w[:4], lambda w: w[:, :8], lambda w: w.reshape(16, 8).T],
+        zero=[same],
+    ),
+    tol=4e-2,
+)
+
+
+def of_int4(x, w, *, columns=8, rows=3, dtype="bfloat16"):
+    x, w = jnp.resize(x, (rows, 10)).astype(dtype), jnp.resize(w, (10, columns)).astype("int4")
+    return jnp.matmul(x, w.astype("bfloat16"), preferred_element_type="bfloat16")
+
+
+test_int4 = near_misses(
+    of_int4,
+    "WeightQuantBatchMatmulV2",
+    [random((7,)).round(), random((23,), "int8") >> 4],
+    each(columns=[10, 32772], rows=[257], dtype=["float32"]),
+)

@@ -3,9 +3,10 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from guards import differentiated, each, near_misses, same
-from jax import lax
-from support import random
+from jax import lax, nn
+from support import check, random
 
 SQUARE = 6, 6
 
@@ -182,15 +183,17 @@ test_layer_norm = near_misses(
         root=[lambda v: v**-0.25, lambda v: v**-1.5, jnp.sqrt, lambda v: lax.rsqrt(-v) ** 0],
         weight=OTHER_VECTORS,
         bias=OTHER_VECTORS,
-    ),
+    )
+    + [{"spread": lambda c: jnp.maximum(mean(c * c) - 0.7, 0), "epsilon": 1}],
     tol=1e-4,
 )
 
 
 def rms_gradients(x, w, g, *, along=lambda t: t.sum(0), of=same, mean=mean, weight=same):
     rstd = lax.rsqrt((x * x).mean(-1, keepdims=True) + 0.1)
-    scaled, unit = g * weight(w), x * rstd
-    return rstd * (scaled - unit * mean(scaled * unit)), along(of(g) * unit)
+    scaled = g * weight(w)
+    by_rstd = mean(scaled * x) * rstd**3
+    return rstd * scaled - x * by_rstd, along(of(g) * (x * rstd))
 
 
 test_rms_gradients = near_misses(
@@ -206,17 +209,18 @@ test_rms_gradients = near_misses(
 )
 
 
-def clamped_norm(x, *, test=lambda v: v > 0):
+def clamped_norm(x, *, test=lambda v: v > 0, factors=(1, 2)):
     variance = mean(x * x) - mean(x) ** 2
     rstd = lax.rsqrt(jnp.maximum(variance, 0) + 0.1)
-    return (x - mean(x)) * jnp.where(test(variance), rstd, 2 * rstd)
+    return (x - mean(x)) * jnp.where(test(variance), *(rstd * each for each in factors))
 
 
 test_clamped_norm = near_misses(
     clamped_norm,
     "LayerNorm",
     [SQUARE],
-    each(test=[lambda v: v > 0.7, lambda v: v < 0, lambda v: v != 0, lambda v: v == 0]),
+    each(test=[lambda v: v > 0.7, lambda v: v < 0, lambda v: v != 0, lambda v: v == 0])
+    + [{"test": lambda v: v != 0, "factors": (2, 1)}],
 )
 
 
@@ -235,3 +239,41 @@ test_residual = near_misses(
     + each(dtype=["bfloat16"]),
     tol=2e-2,
 )
+
+
+def silu(x, *, size=same, divisor=same):
+    return size(x) / divisor(1 + jnp.exp(-x))
+
+
+test_silu = near_misses(
+    silu,
+    "Silu",
+    [SQUARE],
+    each(
+        size=[lambda x: jnp.sqrt(x * x), lambda x: (x**4) ** 0.25, lambda x: x * np.inf],
+        divisor=[jnp.negative, lambda d: jnp.sqrt(d * d + 1), lambda d: -jnp.sqrt(-d * -d)],
+    ),
+)
+
+
+def of_other_types(x, *, dtype="float32", result="float32"):
+    x = (x * 4).astype(dtype).astype(result)
+    loss = nn.logsumexp(x, -1) - x[jnp.arange(6), jnp.arange(6) // 2]
+    gates = nn.silu(x), nn.gelu(x), x * (1 + lax.erf(x * 0.5**0.5)) / 2, nn.sigmoid(-x)
+    return nn.softmax(x), nn.standardize(x), loss, gates
+
+
+test_other_types = near_misses(
+    of_other_types,
+    "Softmax LayerNorm CrossEntropyLoss Silu GeluV2 Sigmoid",
+    [SQUARE],
+    each(dtype=["int8", "float8_e4m3fn"]),
+)
+
+
+def test_float64_is_not_narrowed(unfused, x64):
+    check(lambda x: of_other_types(x, dtype="float64", result="float64"), random(SQUARE), tol=1e-12)
+
+
+def test_a_norm_that_becomes_integers(unfused):
+    check(lambda x: nn.standardize(x).astype("int32"), random(SQUARE))

@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from guards import differentiated, each, near_misses, same
 from jax import lax, nn
-from support import random
+from support import check, random
+
+from jax_npu import explain
 
 SQUARE, ROWS = (6, 6), np.arange(6)
 LABELS = np.int32([3, 0, 5, 5, 1, 2])
@@ -33,9 +35,19 @@ OTHER_TOTALS = [
 ]
 
 
-def loss(x, y, *, shift=lambda x: x.max(1), spread=rows, total=total, back=same, less=jnp.subtract):
+def loss(
+    x,
+    y,
+    *,
+    shift=lambda x: x.max(1),
+    spread=rows,
+    total=total,
+    back=same,
+    less=jnp.subtract,
+    log=jnp.log,
+):
     most = lax.stop_gradient(shift(x))
-    return less(jnp.log(total(jnp.exp(x - spread(most)))) + back(most), take(x, y))
+    return less(log(total(jnp.exp(x - spread(most)))) + back(most), take(x, y))
 
 
 def if_finite(x, test=jnp.isfinite, otherwise=0):
@@ -50,6 +62,7 @@ test_loss = near_misses(
         spread=[lambda most: most[None]],
         total=OTHER_TOTALS,
         back=[jnp.flip],
+        log=[jnp.log1p],
         less=[jnp.add, jnp.multiply, lambda a, b: b - a, lambda a, b: a + abs(b)],
     ),
 )
@@ -259,3 +272,26 @@ test_adam_in_16_bits = near_misses(
     each(dtype=["float16"]),
     tol=2e-2,
 )
+
+
+def shifted_logits(x, y, *, less=jnp.subtract, spread=rows):
+    def loss(x):
+        logsumexp = nn.logsumexp(x, -1)
+        return (logsumexp - take(x, y)).sum(), less(x, spread(logsumexp))
+
+    return jax.grad(loss, has_aux=True)(x)
+
+
+test_shifted_logits = near_misses(
+    shifted_logits,
+    "CrossEntropyLossGrad",
+    [SQUARE, LABELS],
+    each(less=[jnp.add, lambda x, z: z - x, lambda x, z: x.T - z], spread=[same]),
+)
+
+
+def test_adam_with_a_gradient_of_integers(unfused):
+    step = lambda p, m, v, g: adam(p, m, v, g, p[0, 0] * 0 + 3)
+    args = random(SQUARE), random(SQUARE, seed=1), abs(random(SQUARE)) + 1, random(SQUARE, "int8")
+    assert "aclnnApplyAdamWV2" in explain(step, *args).kernels
+    check(step, *args, tol=1e-5)

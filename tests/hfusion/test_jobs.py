@@ -17,7 +17,9 @@ job = jax_internals.current_job()
 f = jax.jit(lambda x: abs(x) * 3 - 1)
 ones = lambda n: np.ones(n, "float32")
 signal = lambda name: job.put(name, "now")
-wait = lambda name: job.wait_for(name, 100)
+
+def wait(name):
+    assert job.wait_for(name, 100)
 
 def show(compiled):
     '''Prints whether the program has a fused kernel, which has this symbol.'''
@@ -81,6 +83,7 @@ def test_a_cold_process_does_not_keep_a_warm_one_waiting(run_job, home):
     code = """
         from jax_npu._src import trials
         from xla_lowering.codegen.hfusion import Bishengir
+        jax.devices()
         if me == 0:
             judge("")
             f.lower(ones(100)).compile(), signal("decided")

@@ -104,8 +104,8 @@ def cross_entropy(tokens: int = 4096) -> Plan:
     return jax.value_and_grad(loss), f32(tokens, VOCABULARY), i32(tokens)
 
 
-def adamw(rate: optax.ScalarOrSchedule = 3e-4) -> Plan:
-    optimizer, weights = optax.adamw(rate), layer_weights(f32)
+def adamw(rate: optax.ScalarOrSchedule = 3e-4, decay: float = 1e-4) -> Plan:
+    optimizer, weights = optax.adamw(rate, weight_decay=decay), layer_weights(f32)
 
     def step(state: Any, gradients: Weights) -> Any:
         weights, moments = state
@@ -152,6 +152,7 @@ PROGRAMS: Programs = {
     "decode of 32 layers, under scan": (partial(decode, decode_layers, LAYERS), Goal(28, 21, 0.05)),
     "cross entropy and its gradient, 4,096 by 128,256": (cross_entropy, Goal(20, 16)),
     "AdamW on a layer's nine float32 weights": (adamw, Goal(25, 7.5)),
+    "AdamW, with a weight decay of 0.1": (partial(adamw, decay=0.1), Goal(25, 7.5)),
     "ragged_dot, 8,192 by 2,048 by 768, 64 experts": (experts, Goal(5, 0.35)),
     "int8 product, 4,096 cubed": (int8_product, Goal(3, 0.13)),
     "int8 weights, 4 by 4,096 by 4,096": (int8_weights, Goal(3, 0.02)),

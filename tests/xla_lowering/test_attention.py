@@ -229,6 +229,14 @@ def test_decoding_reads_the_cache_where_it_lies(at):
     check(step, *args, tol=3e-2)
 
 
+def test_decoding_passes_over_a_long_cache_once():
+    def step(q, k, v, at):
+        return nn.dot_product_attention(q, k, v, mask=jnp.arange(4096) <= at)
+
+    q, k = (jax.ShapeDtypeStruct((8, n, h, 128), "bfloat16") for n, h in [(1, 32), (4096, 8)])
+    assert explain(step, q, k, k, np.int32(0)).bytes_moved < 1.01 * 4 * k.size
+
+
 def scanned(attend, wrap=lambda layer: layer):
     def loss(x, ws):
         layer = lambda x, w: (x + attend(x @ w, x, x, is_causal=True), None)

@@ -14,6 +14,8 @@ from xla_lowering.ir.dtypes import BF16, F32, HALVES
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.fills import Keys
 
+_FEW_QUERIES, _LONG_CACHE = 64, 512  # For each head of keys.
+
 
 @dataclasses.dataclass
 class EmptyRows:
@@ -42,12 +44,17 @@ class EmptyRows:
         empty, v = self.keys.empty, self.keys.v
         if empty != "mean":
             return ops.select_in_order(self.keys.attends, y, math.nan if empty == "nan" else 0)
-        # To decode is to read the cache once, and the mean would read half of it again.
-        if self.has_gradient or (y.shape[3] == 1 and y.dtype in HALVES):
+        if self.has_gradient or self._decodes_a_long_cache():
             return y
         mean = ops.reduce(v if v.dtype is BF16 else v.astype(F32), "add", [2]).astype(F32)
         mean = (mean / v.shape[2]).astype(y.dtype)
         return ops.select_in_order(self.keys.attends, y, mean[:, :, None, None])
+
+    def _decodes_a_long_cache(self) -> bool:
+        """That is one pass over the cache, and the mean would read half of it again."""
+        (_, _, group, queries, keys), strides, _ = self.keys.shown.layout
+        is_decoding = group * queries <= _FEW_QUERIES and not any(strides[1:4])
+        return is_decoding and keys >= _LONG_CACHE and self.keys.v.dtype in HALVES
 
     def cotangent(self, dy: Value) -> Value:
         return ops.select_in_order(self.keys.attends, dy, 0) if self.keys.empty == "zero" else dy

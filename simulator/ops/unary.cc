@@ -86,6 +86,9 @@ UNARY(aclnnLogicalNot, LogicalNot, kBool, x == 0)
 
 aclnnStatus aclnnClampGetWorkspaceSize(In self, Scalar low, Scalar high, Out out, uint64_t* size,
                                        aclOpExecutor** executor) {
+  if (!low && !high) {
+    return Guard(__func__, [] { Require(false, "both bounds are null", ACLNN_ERR_PARAM_NULLPTR); });
+  }
   // A bound that is null is the type's own.
   const int64_t least = low ? low->as<int64_t>() : INT64_MIN;
   const int64_t greatest = high ? high->as<int64_t>() : INT64_MAX;

@@ -3,9 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from guards import differentiated, each, near_misses, same
 from jax import lax, nn
 from support import check, random
+
+from jax_npu import explain
+from xla_lowering.recognise import blocks
 
 T = 6
 HEADS, SQUARE = (
@@ -49,6 +53,7 @@ MASKS = [
     lambda: ahead("int8") + 127 >= 127,
     lambda: ahead("float32") <= -0.5 + 1,
     lambda: ahead("float32") < 0.5,
+    lambda: ahead("float32") >= -0.5 - 1,
     lambda: ahead("float32") + 1e8 <= 1e8,
     lambda: ahead() + (2**31 - 2) <= 2**31 - 2,
     lambda: jnp.maximum(*positions()) <= positions()[0],
@@ -77,6 +82,7 @@ test_fills = near_misses(
             masked(lambda: abs(KEY - QUERY) < 2, -1.0),
             masked(lambda: KEY <= QUERY + 1, -1.0),
             masked(lambda: KEY < 4, -1.0),
+            masked(lambda: CAUSAL & (KEY >= QUERY - 1), -1.0),
             masked(lambda: KEY < QUERY, -1e30),
             added(lambda: np.where(CAUSAL, 0, -1.0).astype("float32")),
             added(lambda: np.where(CAUSAL, 0, 2.0).astype("float32")),
@@ -119,6 +125,12 @@ test_fills = near_misses(
     ),
     tol=1e-4,
 )
+test_two_low_fills = near_misses(
+    attention,
+    "FlashAttentionScore",
+    [HEADS] * 4,
+    each(adjust=[lambda s, x: jnp.where(KEY > 1, jnp.where(CAUSAL, s, -1e31), -1e30)]),
+)
 test_infinite_factors = near_misses(
     attention,
     "FlashAttentionScore",
@@ -155,6 +167,51 @@ test_what_16_bits_cannot_hold = near_misses(
     + [{"adjust": masked(lambda: KEY > 9, -1e9), "dtype": "float16"}],
     tol=4e-2,
 )
+
+
+def of_types(q, k, v, *, types=("float32",) * 3, adjust=same):
+    q, k, v = ((x * 2).astype(dtype) for x, dtype in zip((q, k, v), types))
+    scores = jnp.matmul(
+        q, k.mT, preferred_element_type="int32" if types[0] == "int8" else "float32"
+    )
+    return (nn.softmax(adjust(scores.astype("float32"))) @ v).astype(types[2])
+
+
+def near_a_fill(fill):
+    return lambda s: jnp.where(CAUSAL, s, fill)
+
+
+test_types = near_misses(
+    of_types,
+    "FlashAttentionScore",
+    [HEADS] * 3,
+    each(types=[("int8", "int8", "float32"), ("bfloat16", "float32", "float32")]),
+    tol=1e-4,
+)
+# The scores are 1,024 or -65,536, and their neighbours in bfloat16 are 8 or more away.
+test_fills_beside_the_scores = near_misses(
+    of_types,
+    "FlashAttentionScore",
+    [np.full((2, T, 4), 8, "float32")] * 2 + [(2, T, 4)],
+    [
+        {"types": ["bfloat16"] * 3, "adjust": near_a_fill(1026.0)},
+        {"types": ["float16"] * 3, "adjust": lambda s: near_a_fill(-1e9)(s * -64)},
+    ],
+    tol=2e-2,
+)
+
+
+@pytest.mark.parametrize("more", [jnp.max, lambda w: w.cumsum(1), lambda w: w.sum(1)])
+def test_what_else_blocks_must_give(unfused, monkeypatch, more):
+    def capped(q, k, v):
+        weights = nn.softmax(jnp.tanh(q @ k.mT))
+        return weights @ v, more(weights)
+
+    monkeypatch.setattr(blocks, "_MOST_SCORES", 10)
+    monkeypatch.setattr(blocks, "_FEWEST_QUERIES", 2)
+    args = [random(HEADS, seed=seed) for seed in range(3)]
+    assert "repeat" in str(explain(lambda *xs: capped(*xs)[0], *args))
+    check(capped, *args, tol=1e-5)
 
 
 def attention_gradient(

@@ -216,9 +216,11 @@ test_scaled_sums = near_misses(
 )
 
 
-def integer_product(a, b, *, left=same, dtype="int32", result="int32", depth=8, batch=()):
+def integer_product(
+    a, b, *, left=same, right=same, dtype="int32", result="int32", depth=8, batch=()
+):
     a, b = jnp.resize(a, (*batch, 3, depth)), jnp.resize(b, (*batch, depth, 2))
-    sums = jnp.matmul(left(a).astype(dtype), b.astype(dtype), preferred_element_type=result)
+    sums = jnp.matmul(left(a).astype(dtype), right(b).astype(dtype), preferred_element_type=result)
     return (sums * 0.5).astype("bfloat16")
 
 
@@ -228,6 +230,7 @@ test_integer_product = near_misses(
     [random((17,), "int8"), random((19,), "int8", 1)],
     each(
         left=[lambda a: a.astype("uint8"), lambda a: a.astype("int32") - 3],
+        right=[lambda b: b.astype("uint8")],
         depth=[1, 65536],
         batch=[(2,)],
     )

@@ -311,6 +311,7 @@ test_rotary = near_misses(
         times=[jnp.maximum],
         table=[jnp.flip, lambda t: jnp.stack([t, -t])],
         extra=[1],
+        second=[lambda x, y: (x + y).astype("int32").astype("float32")],
     )
     + [{"again": lambda a, b, y: (a, y), "second": lambda x, y: y + x}],
 )

@@ -45,9 +45,10 @@ def loss(
     back=same,
     less=jnp.subtract,
     log=jnp.log,
+    picked=same,
 ):
     most = lax.stop_gradient(shift(x))
-    return less(log(total(jnp.exp(x - spread(most)))) + back(most), take(x, y))
+    return less(log(total(jnp.exp(x - spread(most)))) + back(most), take(picked(x), y))
 
 
 def if_finite(x, test=jnp.isfinite, otherwise=0):
@@ -63,6 +64,7 @@ test_loss = near_misses(
         total=OTHER_TOTALS,
         back=[jnp.flip],
         log=[jnp.log1p],
+        picked=[jnp.transpose, jnp.negative],
         less=[jnp.add, jnp.multiply, lambda a, b: b - a, lambda a, b: a + abs(b)],
     ),
 )
@@ -134,8 +136,18 @@ test_loss_gradient = near_misses(
 )
 
 
-def hot_pick(x, y, *, labels=rows, classes=lambda: jnp.arange(6), test=jnp.equal, otherwise=0):
-    return jnp.where(test(labels(y), classes()), nn.log_softmax(x), otherwise).sum(1)
+def hot_pick(
+    x,
+    y,
+    *,
+    labels=rows,
+    classes=lambda: jnp.arange(6),
+    test=jnp.equal,
+    otherwise=0,
+    total=total,
+    view=same,
+):
+    return total(jnp.where(test(labels(y), classes()), view(nn.log_softmax(x)), otherwise))
 
 
 test_hot_pick = near_misses(
@@ -152,6 +164,8 @@ test_hot_pick = near_misses(
         ],
         test=[jnp.less],
         otherwise=[1],
+        total=[lambda t: t.min(1), lambda t: t.sum(0), lambda t: t.reshape(4, 9).sum(1)],
+        view=[jnp.transpose, lambda t: t.astype("float8_e4m3fn").astype("float32")],
     ),
 )
 

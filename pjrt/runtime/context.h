@@ -54,7 +54,7 @@ class Context {
   // A graph runs on queues of its own, which the abort of a stream does not reach. `Fail` stops it,
   // for as long as the result is held.
   std::shared_ptr<const void> MayRun(std::shared_ptr<Graph> graph);
-  // So does a collective, and only the end of its communicator stops that. `Retire` calls `destroy`.
+  // So does a collective, until its communicator ends. `Retire` calls `destroy`.
   void AddCommunicator(std::function<void()> destroy);
   // Must come before the card's memory is used in another context, and before CANN ends.
   void Retire();

@@ -5,7 +5,7 @@
 namespace npu {
 
 GraphPtr Graph::Capture(const ContextPtr& context,
- const std::function<void(cann::aclrtStream)>& queue) {
+                        const std::function<void(cann::aclrtStream)>& queue) {
   const cann::Driver& driver = context->driver;
   GraphPtr graph;
   Attempt([&] {

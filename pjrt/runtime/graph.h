@@ -37,8 +37,8 @@ using GraphPtr = std::shared_ptr<Graph>;
 void CopyIndirectly(const cann::Driver& driver, cann::aclrtStream stream, char* to_address,
                     char* from_address, size_t bytes);
 
-// Whether that holds on each replay of a graph, which CANN does not promise. It is tried in a context
-// of its own, so that a fault costs the user nothing.
+// Whether that holds on each replay of a graph, which CANN does not promise. It is tried in a
+// context of its own, so that a fault costs the user nothing.
 bool GraphsCopyIndirectly(const cann::Driver& driver, int ordinal);
 
 }  // namespace npu

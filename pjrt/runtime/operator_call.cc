@@ -42,19 +42,10 @@ OperatorCall::OperatorCall(const cann::Driver& driver, const Call& call)
 void OperatorCall::Queue(Submission& submission, Slots slots) {
   try {
     if (executor_ && !CanFollow(slots)) Discard();
-    std::unique_lock<std::mutex> tiling;
-    if (executor_) {
-      Rebind(slots);
-    } else {
-      tiling = driver_.BeginTiling();
-      Prepare(slots);
-    }
-    if (tiling && !submission.HasWorkspace(workspace_bytes_)) {
-      tiling.unlock();  // To allocate may be to wait for a collective, and so for other cards.
-      submission.Workspace(workspace_bytes_);
-      tiling = driver_.BeginTiling();
-    }
+    const bool is_new = executor_ == nullptr;
+    is_new ? Prepare(slots) : Rebind(slots);
     void* workspace = submission.Workspace(workspace_bytes_);
+    const auto tiling = is_new ? driver_.BeginTiling() : std::unique_lock<std::mutex>();
     // The launch frees an executor that is not repeatable.
     cann::aclOpExecutor* executor = repeatable_ ? executor_ : std::exchange(executor_, nullptr);
     driver_.Check(launch_(workspace, workspace_bytes_, executor, submission.stream()),
@@ -81,8 +72,10 @@ void OperatorCall::Prepare(Slots slots) {
     }
     index += is_tensor;
   }
+  std::unique_lock tiling = driver_.BeginTiling();
   driver_.Check(call_.op->prepare(prepare_, words_.data(), &workspace_bytes_, &executor_),
                 prepare_name_);
+  tiling.unlock();
   // CANN declines for some operators and sizes. Those are prepared anew for each run.
   if (repeatable_ && driver_.aclSetAclOpExecutorRepeatable(executor_) != 0) {
     repeatable_ = false;

@@ -4,8 +4,8 @@
 // A count of launches is no bound, since one takes a microsecond and the next a second. So each
 // step has an estimate of its time, which starts high and is corrected as the card does the work.
 //
-// The count is bounded too. A launch blocks while the card's queue is full, and may hold the lock of
-// tiling, which another card needs to reach the collective that the queue waits for.
+// The count is bounded too. A launch blocks while the card's queue is full, and may hold the lock
+// of tiling, which another card needs to reach the collective that the queue waits for.
 #pragma once
 
 #include <chrono>
@@ -41,8 +41,8 @@ class Pace {
   void Charge(Submission& submission, const std::shared_ptr<Estimates>& estimates,
               const Step& step);
   // The same for any work. `estimate` is its entry in `estimates`.
-  void Charge(Submission& submission, const std::shared_ptr<Estimates>& estimates,
-              double& estimate, size_t tasks = 1);
+  void Charge(Submission& submission, const std::shared_ptr<Estimates>& estimates, double& estimate,
+              size_t tasks = 1);
 
  private:
   // The steps between two fences, which are timed together.

@@ -138,7 +138,8 @@ void Playback::Copy(Way way) {
     }
     if (way == Way::kOut) std::swap(to, from);
     const size_t bytes = recordings_.program.slot_bytes[slot];
-    indirect_ ? CopyIndirectly(submission_.driver(), submission_.stream(), to, from, bytes) : submission_.Copy(to, from, bytes);
+    indirect_ ? CopyIndirectly(submission_.driver(), submission_.stream(), to, from, bytes)
+              : submission_.Copy(to, from, bytes);
   }
 }
 

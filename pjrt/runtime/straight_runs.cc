@@ -24,7 +24,8 @@ struct Size {
 
 // Empty if no graph can hold the step.
 std::optional<Size> Unrolled(const Step& step) {
-  if (step.OnlyQueues()) return Size{1, std::max<size_t>(step.tasks(), 1), 1.0 * BytesTouched(step)};
+  if (step.OnlyQueues())
+    return Size{1, std::max<size_t>(step.tasks(), 1), 1.0 * BytesTouched(step)};
   const auto* loop = std::get_if<Repeat>(&step.action);
   const int64_t* count = loop ? std::get_if<int64_t>(&loop->count) : nullptr;
   if (count == nullptr) return std::nullopt;

@@ -65,17 +65,13 @@ void Submission::ReleaseMemory() {
 void* Submission::Workspace(size_t bytes) {
   if (bytes == 0) return nullptr;
   BlockPtr& workspace = device_.workspace_;
-  if (!HasWorkspace(bytes)) {
+  if (!workspace || workspace->bytes < bytes) {
     if (diverted_to_) throw Error(Code::kInternal, "the workspace cannot grow in a capture");
     if (workspace) device_.graphs_.Clear();
     workspace.reset();
     workspace = Allocate(bytes);
   }
   return workspace->data;
-}
-
-bool Submission::HasWorkspace(size_t bytes) const {
-  return bytes <= (device_.workspace_ ? device_.workspace_->bytes : 0);
 }
 
 void Submission::DependOn(const FuturePtr& input) {

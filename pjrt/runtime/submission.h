@@ -37,7 +37,6 @@ class Submission {
   void ReleaseMemory();
   // Scratch memory for the next operator.
   void* Workspace(size_t bytes);
-  bool HasWorkspace(size_t bytes) const;  // Whether that would allocate nothing.
 
   // If `input` fails, so does this submission.
   void DependOn(const FuturePtr& input);

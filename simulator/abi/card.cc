@@ -206,7 +206,8 @@ aclError aclrtSetSysParamOpt(aclSysParamOpt option, int64_t value) {
 }
 
 aclError aclrtCtxSetSysParamOpt(aclSysParamOpt option, int64_t value) {
-  return Guard(__func__, [&] { Context::Current().deterministic = IsDeterminismOn(option, value); });
+  return Guard(__func__,
+               [&] { Context::Current().deterministic = IsDeterminismOn(option, value); });
 }
 
 aclError aclrtDeviceCanAccessPeer(int32_t* can, int32_t ordinal, int32_t peer) {

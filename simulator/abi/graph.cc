@@ -9,7 +9,8 @@
 namespace sim {
 namespace {
 
-constexpr auto kStrayGraph = std::chrono::seconds(1);  // How long one goes on, unless it is aborted.
+constexpr auto kStrayGraph =
+    std::chrono::seconds(1);  // How long one goes on, unless it is aborted.
 
 constexpr size_t kReservedTasks = 32;  // In each queue of a graph.
 

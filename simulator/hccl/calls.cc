@@ -128,8 +128,11 @@ void Submit(const CommunicatorPtr& comm, aclrtStream handle, Request request, bo
     const AtExit end{[&] { comm->running = false; }};
     stream.Block([&] { comm->member->Perform(request, comm->patience); },
                  [&] {
-      if (!comm->destroyed) stream.card.strays.Add(comm.get(), comm->context, Strays::Clock::time_point::max());
-      comm->member->Leave("has aborted its stream"); });
+                   if (!comm->destroyed)
+                     stream.card.strays.Add(comm.get(), comm->context,
+                                            Strays::Clock::time_point::max());
+                   comm->member->Leave("has aborted its stream");
+                 });
     if (comm->destroyed) Fault("a collective ran in the buffers of a destroyed communicator");
   });
 }
@@ -175,9 +178,9 @@ HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo* info, uint32_
       std::lock_guard lock(live_mutex);
       cards_joining.erase(threads_card);
     }};
-    const CommunicatorPtr comm(
-        new Communicator{context, size, rank, ExecTimeout(),
-                         JoinGroup(*info, size, rank, context.card.ordinal, ConnectTimeout()), deterministic});
+    const CommunicatorPtr comm(new Communicator{
+        context, size, rank, ExecTimeout(),
+        JoinGroup(*info, size, rank, context.card.ordinal, ConnectTimeout()), deterministic});
     ++context.card.communicators;
     std::lock_guard lock(live_mutex);
     *handle = reinterpret_cast<HcclComm>(++handles);

@@ -164,6 +164,10 @@ AWKWARD = {
     "a known zero point of 257": (
         *(lambda x, w: x @ (w.astype(int32) - 257).astype(x.dtype), POSITIVE, 255 - FEW),
     ),
+    "nibbles less a fraction": (
+        lambda x, p, z: x @ (jnp.stack([p & 15, p >> 4], -1).reshape(K, N).astype(x.dtype) - z),
+        *(POSITIVE, np.zeros((K, N // 2), uint8), np.asarray(0.01, bfloat16)),
+    ),
     "added zero points": (
         *(lambda x, w, z: x @ (w.astype(int32) + z).astype(x.dtype), POSITIVE, FEW),
         np.full(N, 129, uint8),

@@ -107,7 +107,8 @@ class _Flash:
         self.heads, self.like, count = _Heads.of(q, k, v), (q, k, v), q.shape[1] * q.shape[2]
         pse = None if ops.is_zero(bias) else _pse(bias)
         is_exact = q.dtype is F32 or (q.dtype is BF16 and abs(math.frexp(scale)[0]) == 0.5)
-        self.of_queries, scale = (scale, 1) if pse is not None and is_exact else (1, scale)
+        self.of_queries = scale if pse is not None and is_exact else 1.0
+        scale /= self.of_queries
         self.version = "" if pse is None or scale == 1 else "V2"
         mask, behind, ahead, mode = _masking(hidden, band)
         q, k, v = map(self.heads.given, (q, k, v))

@@ -34,7 +34,7 @@ def _for_a_reader(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def replacements() -> list[Replacement]:
     readers = (stages.Executable, "as_text"), (_jax.LoadedExecutable, "hlo_modules")
-    return [Replacement(*reader, lambda _: True, _for_a_reader) for reader in readers]
+    return [Replacement(owner, name, lambda _: True, _for_a_reader) for owner, name in readers]
 
 
 def _shape(stored: Type, order: Order) -> str:

@@ -335,11 +335,20 @@ test_padded_rotary = near_misses(
 
 
 def swiglu_gradient(
-    x, dy, z, *, gate=nn.silu, again=nn.silu, other=None, sign=1, join=jnp.concatenate
+    x,
+    dy,
+    z,
+    *,
+    gate=nn.silu,
+    again=nn.silu,
+    other=None,
+    at=lambda a, z: a,
+    sign=1,
+    join=jnp.concatenate,
 ):
     a, b = jnp.split(x, 2, -1)
     second_dy, second_a, up = other(dy, a, b, z) if other else (dy, a, b)
-    (by_gate,) = jax.vjp(gate, a)[1](dy * up)
+    (by_gate,) = jax.vjp(gate, at(a, z))[1](dy * up)
     return join([by_gate, second_dy * again(second_a) * sign], -1).reshape(x.shape)
 
 
@@ -355,6 +364,7 @@ test_swiglu_gradient = near_misses(
             lambda dy, a, b, z: (dy, z, b),
             lambda dy, a, b, z: (dy, a, z),
         ],
+        at=[lambda a, z: z],
         sign=[-1],
         join=[jnp.stack, lambda parts, axis: jnp.concatenate([parts[0], -parts[1]], axis)],
     ),
@@ -373,7 +383,11 @@ test_sized_rotary = near_misses(
     [(97,), (13,)],
     each(
         shape=[(1000, 2, 2, 4), (2, 2, 1000, 4), (2, 2, 2, 896), (2, 3, 2, 2)],
-        after=[lambda y: y.mT.astype("float16"), lambda y: y[:1].astype("float16")],
+        after=[
+            lambda y: y.mT.astype("float16"),
+            lambda y: y[:1].astype("float16"),
+            lambda y: (y * 1).astype("int32"),
+        ],
     ),
     tol=4e-3,
 )
@@ -391,3 +405,12 @@ test_swiglu = near_misses(
 
 def test_the_gradient_of_a_narrow_swiglu(unfused):
     check(differentiated(lambda x: swiglu(x, width=3)), random((4, 6)), tol=1e-5)
+
+
+def test_a_rotation_to_float32_is_not_rounded(unfused):
+    def turn(x, cos, sin):
+        return rotary(x.astype("float32"), None, cos, sin)
+
+    args = random((2, 3, 8), "bfloat16"), random((3, 4)), random((3, 4), seed=1)
+    assert "aclnnRotaryPositionEmbedding" in explain(turn, *args).kernels
+    check(turn, *args)

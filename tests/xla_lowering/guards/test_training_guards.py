@@ -309,3 +309,8 @@ def test_adam_with_a_gradient_of_integers(unfused):
     args = random(SQUARE), random(SQUARE, seed=1), abs(random(SQUARE)) + 1, random(SQUARE, "int8")
     assert "aclnnApplyAdamWV2" in explain(step, *args).kernels
     check(step, *args, tol=1e-5)
+
+
+def test_more_labels_than_the_operator_takes(unfused):
+    plans = [explain(loss, np.zeros((n, 2), "f4"), np.zeros(n, "i4")) for n in (200_000, 200_001)]
+    assert ["aclnnCrossEntropyLoss" in plan.kernels for plan in plans] == [True, False]

@@ -88,3 +88,20 @@ def test_every_length_of_a_last_vector(dtype, x64):
     pairs = [(np.ones((n, 4), dtype), np.arange(n).astype(dtype)) for n in range(17, 32)]
     check(fn, pairs, tol=0)
     check(lambda pairs: [jnp.where((u[:, 0] != 0).all(), x, 7) for u, x in pairs], pairs, tol=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("reduce", [jnp.sum, jnp.prod, jnp.max, jnp.argmin, jnp.any])
+def test_the_spare_lanes_of_a_last_vector_reach_no_reduction(reduce, dtype, x64):
+    """They hold zeros, of which many functions make a NaN or an infinity."""
+    binary = jnp.divide, jnp.fmod, jnp.power, jnp.arctan2, jnp.multiply
+    unary = lax.log, lax.rsqrt, lax.tanh, lax.cos
+
+    def fn(pairs):
+        return [reduce(f(x, y), -1) for x, y in pairs for f in binary] + [
+            reduce(f(x) / y, -1) for x, y in pairs for f in unary
+        ]
+
+    shapes = [(3, 6), (9, 3), (5, 40)]
+    positive = lambda shape, seed: 1 + abs(random(shape, dtype, seed)) / 8
+    check(fn, [(positive((2, *shape), 0), positive(shape, 1)) for shape in shapes])

@@ -230,6 +230,9 @@ class Builder:
     def binary(self, symbol: str, left: Operand, right: Operand) -> Reg:
         a, b = aligned(left, right)
         opcode = _OPCODES[a.dtype.kind][symbol]
+        if opcode == "fdiv" and b.lanes > 1 and not b.constant:
+            # LLVM 22 takes the quotient of lanes that it knows to be zero for zero, not NaN.
+            b = call("llvm.arithmetic.fence", b)
         return self.emit(f"{opcode} {a}, {b.name}", BOOL if "cmp" in opcode else a.dtype, a, b)
 
     @contextlib.contextmanager

@@ -89,6 +89,14 @@ def test_float32_agrees_with_the_cpu_where_float64_does_not(name):
     np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
+@pytest.mark.parametrize("k", [K, STALE], ids=["fresh", "stale"])
+def test_a_row_that_is_masked_to_nan_adds_nothing_to_the_keys_gradient(k):
+    fn, args = with_gradients(where(-np.inf)), (Q, k, V, (KEYS < 4) & (KEYS < 3)[:, None])
+    assert is_attention(fn, *args)
+    ours, theirs = (run_on(x, fn, *args)[1] for x in (npu(), jax.devices("cpu")[0]))
+    np.testing.assert_allclose(ours, theirs, atol=2e-5, equal_nan=False)
+
+
 @pytest.mark.parametrize("last", ["hqk,hkd->qd", "hqk,hkd->hd", "hqk,hqd->hqkd", "hqk,hkd->hqkd"])
 def test_another_last_product_is_no_attention(last):
     assert is_attention(attend(lambda s: s), Q, K, V)

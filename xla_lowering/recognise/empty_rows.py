@@ -35,7 +35,7 @@ class EmptyRows:
 
     def fresh_keys(self) -> Value:
         """A result can be replaced, but an empty row adds to the gradients of all the keys."""
-        if not self.has_gradient or self.keys.empty == "nan":
+        if not self.has_gradient:
             return self.keys.k
         is_seen = ops.reduce(views.unbroadcast(self.keys.shown), "or", [2, 3])
         return ops.select_in_order(is_seen[..., None], self.keys.k, 0)
@@ -57,7 +57,7 @@ class EmptyRows:
         return is_decoding and keys >= _LONG_CACHE and self.keys.v.dtype in HALVES
 
     def cotangent(self, dy: Value) -> Value:
-        return ops.select_in_order(self.keys.attends, dy, 0) if self.keys.empty == "zero" else dy
+        return dy if self.keys.empty == "mean" else ops.select_in_order(self.keys.attends, dy, 0)
 
     def query_gradient(self, dq: Value) -> Value:
         return ops.select_in_order(self.keys.has_scores | self.keys.attends, dq, 0)

@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import struct
+import time
 
 import ml_dtypes
 import numpy as np
@@ -172,10 +173,16 @@ def test_destroying_communicators_does_not_end_a_collective(hurried, ranks):
         on_each(ranks[1:], lambda rank: rank.all_reduce(ROWS[0]))
 
 
-def test_an_abort_ends_a_collective(ranks):
+def test_a_collective_outlives_an_abort_until_its_communicator_is_destroyed(ranks):
+    def abort(rank):
+        acl, block = rank.acl, rank.card.malloc(64)
+        acl.check(acl.aclrtStreamAbort(rank.card.stream))
+        rank.card.wait()
+        return acl.aclrtFree(block), acl.HcclCommDestroy(rank.comm), acl.aclrtFree(block)
+
     waiting(ranks)
-    assert on_each(ranks[:1], lambda rank: rank.acl.aclrtStreamAbort(rank.card.stream)) == [0]
-    on_each(ranks[:1], lambda rank: rank.card.wait())
+    time.sleep(0.5)  # An abort drops a collective that has not begun.
+    assert on_each(ranks[:1], abort) == [(CONSTANTS["ACL_ERROR_INTERNAL_ERROR"], 0, 0)]
 
 
 def test_the_first_collective_blocks_until_its_communicator_is_destroyed(ranks):

@@ -100,6 +100,23 @@ def test_awkward_logits_and_labels_out_of_range(name):
     check(lambda x, y: (both(x, y), SPELLINGS[name](2 * x, y)), x, y, tol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["optax", "logsumexp and index", "log_softmax and take"])
+def test_a_sum_of_losses_has_no_factor_in_its_gradient(name):
+    both = jax.value_and_grad(lambda x, y: SPELLINGS[name](x, y).sum())
+    x, y = random((6, 7)), labels(6)
+    assert BACKWARD in explain(both, x, y).kernels
+    check(both, x, y, tol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [-1, 0.25, np.inf])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_softmax_plus_any_weight_at_each_label(axis, weight):
+    fn = lambda x, y: nn.softmax(x, axis) + jnp.where(y[:, None] == jnp.arange(7), weight, 0)
+    x, y = random((7, 7)), np.int32([-100, -1, 7, 0, 3, 3, 6])
+    x[3, 0], x[4, 1], x[5] = -np.inf, np.nan, x[5] * 1e4
+    check(fn, x, y)
+
+
 def test_a_mask_selects_unless_it_is_broadcast():
     def products(x, m):
         return x * m, m * x[0, 0], m * jnp.inf, m * -3.0, x * m[0], x * m.astype("int32")

@@ -146,6 +146,7 @@ def _scaled_softmaxes(powers: Value, users: Users) -> Iterator[tuple[Value, Valu
         if node.op == "multiply" and (g := _numerator(factor, powers)) is not None:
             yield node, g
         elif node.op == "divide" and node.operands[0] is powers and _is_total(factor, powers):
+            yield node, ops.full(node.shape[:-1], 1, node.dtype)
             for product in (each for each in users[node] if each.op == "multiply"):
                 if not (g := _other(product, node)).layout.strides[-1]:
                     yield product, g[..., 0]

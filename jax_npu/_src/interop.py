@@ -124,7 +124,7 @@ def _to_card(x: Any, ordinal: int | None, copy: bool) -> torch.Tensor:
     if not copy and not (held and x.devices() == {card} and x.sharding.memory_kind == "device"):
         raise ValueError(f"copy=False, but the array is not in the memory of {card} alone")
     with jax.enable_x64():
-        place = jax.sharding.SingleDeviceSharding(card, memory_kind="device")
+        place = jax.sharding.make_single_device_sharding(card, memory_kind="device")
         array = jax.device_put(x, place, may_alias=False) if copy else x
     dtype = _torch_dtype(array.dtype)
     if not array.dtype.name.startswith("float8"):

@@ -63,6 +63,6 @@ def test_a_refusal_stays_as_it_is(monkeypatch, error, code):
 
 
 def test_a_wrong_layout_is_the_users():
-    wrong = Format(Layout((0, 0)), jax.sharding.SingleDeviceSharding(npu()))
+    wrong = Format(Layout((0, 0)), jax.sharding.make_single_device_sharding(npu()))
     with pytest.raises(JaxRuntimeError, match=r"^INVALID_ARGUMENT: a layout's major_to_minor"):
         jax.jit(jnp.exp, out_shardings=wrong).lower(X).compile()

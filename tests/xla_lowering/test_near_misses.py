@@ -123,16 +123,20 @@ RESIDUES = {
 }
 
 
+def op_by_op(fn, x):
+    """Under `jit`, XLA:CPU may skip a rounding."""
+    return np.asarray(fn(jax.device_put(x, jax.devices("cpu")[0])))
+
+
 @pytest.mark.parametrize("stored", ["float32", "float16"])
 @pytest.mark.parametrize("name", RESIDUES)
 def test_what_rounding_leaves_is_no_formula(name, stored):
     fn = lambda x: RESIDUES[name](x.astype("float32"))
-    ours, theirs = (run_on(x, fn, X.astype(stored)) for x in (npu(), jax.devices("cpu")[0]))
+    ours, theirs = run_on(npu(), fn, X.astype(stored)), op_by_op(fn, X.astype(stored))
     # A last bit can tip a rounding the other way, in a few elements.
     assert np.median(abs(ours - theirs)) < 1e-6 < np.median(abs(theirs))
 
 
 def test_float32_that_is_rounded_inside_a_formula_stays_so():
     fn = lambda x: rounded(powers(x)) / mean(powers(x), 1)
-    ours, theirs = (run_on(x, fn, X) for x in (npu(), jax.devices("cpu")[0]))
-    assert np.median(abs(ours / theirs - 1)) < 1e-6
+    assert np.median(abs(run_on(npu(), fn, X) / op_by_op(fn, X) - 1)) < 1e-6

@@ -270,7 +270,7 @@ def test_near_misses(unfused):
     check_near_misses()
 
 
-def test_weights_are_read_once():
+def test_weights_are_read_once(unfused):
     def plan(function, *operands):
         shapes = [jax.ShapeDtypeStruct(*each) for each in operands]
         return jax_npu.explain(function, *shapes, target="Ascend910B")

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
@@ -86,3 +87,22 @@ def test_a_policy_decides_what_is_computed_again(fusion, names, products):
 def test_a_long_transposed_convolution_of_one_example(fusion):
     fn = lambda x, w: lax.conv_transpose(x, w, (2,), "SAME")
     check(fn, random((1, 4096, 16)), random((4, 16, 32)), tol=1e-4)
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (1, 0), (-3, 7), (2, 2), (1, np.inf), (np.nan, 1)])
+@pytest.mark.parametrize("are_known", [False, True])
+def test_a_long_linspace_with_any_ends(unfused, ends, are_known):
+    def line(start, stop):
+        return jnp.linspace(*(ends if are_known else (start, stop)), 1 << 18)
+
+    assert np.isnan(ends[0]) or explain(line, *np.float32(ends)).bytes_moved < 3 << 20
+    check(line, *np.float32(ends))
+
+
+@pytest.mark.parametrize("second", [(1, 2, 0), (2, 0, 1), (1, 0, 2), (0, 1, 2)])
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[::-1], np.s_[:1], np.s_[:, 1]])
+def test_a_sum_of_transposes(unfused, second, part):
+    def total(x, y):
+        return x.transpose(1, 2, 0) + y.transpose(second)[part]
+
+    check(total, random((3, 3, 3)), random((3, 3, 3), seed=1), tol=0)

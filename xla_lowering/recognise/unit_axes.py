@@ -44,3 +44,13 @@ def maximum_as_it_is_read(out: Value, x: Value, shift: Value) -> Value | None:
         return None
     moved = sorted(order[axis] for axis in axes)
     return x - spread(ops.reduce(x, kind, moved), x.shape, moved)
+
+
+@drops_unit_axes("add")
+def sum_before_its_transpose(out: Value, x: Value, y: Value) -> Value | None:
+    """The gradient of what `vmap` has moved moves each of its terms back, and then adds them."""
+    order = views.memory_order(x)
+    terms = [each.transpose(order) for each in (x, y)]
+    if order == sorted(order) or terms[0] is not x.base or terms[1] is not y.base:
+        return None
+    return views.untranspose(x.base + y.base, order)

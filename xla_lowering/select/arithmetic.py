@@ -132,15 +132,19 @@ def linspace(out: Value, users: Users) -> Iterator[Match]:
     if out.dtype is not F32 or out.rank != 1 or out.size < _LONG or len(out.operands) != 2:
         return
     steps, last = out.operands
+    if last.size != 1:
+        return
     width = next(n for n in range(math.isqrt(out.size), 0, -1) if not out.size % n)
-    step = ops.iota(steps.shape, 0, F32) / steps.size
-    stop = last.broadcast_to(steps.shape) if last.size == 1 else steps
+    count = ops.iota(steps.shape, 0, F32)
+    step = count / steps.size
+    # JAX 0.10 divides the count, and 0.12.1 the end.
+    rises = last * step, (last.reshape() / steps.size) * count
     # A factor of 1 has been dropped.
     starts = [x for term in steps.operands[:1] for x in term.operands[:1] if _is_uniform(x)]
     found = (
         x
         for x in (*starts, ops.full(steps.shape, 1, F32))
-        if same(steps, x * (1 - step) + stop * step)
+        if any(same(steps, x * (1 - step) + rise) for rise in rises)
     )
     if width < 16 or (start := next(found, None)) is None:
         return

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.value import ELEMENTWISE, Rules, Value, make
 
-drops_unit_axes = Rules()
+tidies_axes = Rules()
 
 
-@drops_unit_axes(*ELEMENTWISE)
+@tidies_axes(*ELEMENTWISE)
 def elementwise(out: Value, *operands: Value) -> Value | None:
     if 1 not in out.shape:
         return None
@@ -18,7 +18,7 @@ def elementwise(out: Value, *operands: Value) -> Value | None:
     return make(out.op, smaller, out.dtype, smaller[0].shape).reshape(*out.shape)
 
 
-@drops_unit_axes("reduce")
+@tidies_axes("reduce")
 def reduce(out: Value, x: Value, *, kind: str, axes: tuple[int, ...]) -> Value | None:
     if 1 not in x.shape:
         return None
@@ -27,7 +27,7 @@ def reduce(out: Value, x: Value, *, kind: str, axes: tuple[int, ...]) -> Value |
     return ops.reduce(views.squeeze(x), kind, moved).reshape(*out.shape)
 
 
-@drops_unit_axes("subtract")
+@tidies_axes("subtract")
 def maximum_as_it_is_read(out: Value, x: Value, shift: Value) -> Value | None:
     """`vmap` moves its axis to the front between taking a row's maximum and subtracting it."""
     greatest, order = shift.base, views.memory_order(x)
@@ -46,9 +46,9 @@ def maximum_as_it_is_read(out: Value, x: Value, shift: Value) -> Value | None:
     return x - spread(ops.reduce(x, kind, moved), x.shape, moved)
 
 
-@drops_unit_axes("add")
+@tidies_axes("add")
 def sum_before_its_transpose(out: Value, x: Value, y: Value) -> Value | None:
-    """The gradient of what `vmap` has moved moves each of its terms back, and then adds them."""
+    """Under `vmap`, a gradient transposes each of its terms and then adds them."""
     order = views.memory_order(x)
     terms = [each.transpose(order) for each in (x, y)]
     if order == sorted(order) or terms[0] is not x.base or terms[1] is not y.base:

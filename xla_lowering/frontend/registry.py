@@ -14,6 +14,9 @@ _Rule = TypeVar("_Rule", bound=Rule)
 class Table(dict[str, Rule]):
     def __call__(self, *names: str) -> Callable[[_Rule], _Rule]:
         def register(rule: _Rule) -> _Rule:
+            # A rule may override an earlier one in its own file. Files load in no fixed order.
+            files = {self[name].__module__ for name in names if name in self}
+            assert files <= {rule.__module__}, f"one of {names} has rules in two files"
             self.update(dict.fromkeys(names, rule))
             return rule
 

@@ -41,7 +41,7 @@ def _counted_in(dtype: DType, x: Value) -> Value:
     return _counted_in(dtype, x.operands[0]) if x.op == "convert" else x.astype(dtype)
 
 
-@simplifies("convert")
+@simplifies("convert", priority=1)
 def count_in_32_bits(out: Value, x: Value) -> Value | None:
     if (x.dtype.bits, out.dtype.bits) != (64, 32) or not out.dtype.is_integer:
         return None
@@ -49,7 +49,7 @@ def count_in_32_bits(out: Value, x: Value) -> Value | None:
     return None if is_leaf or greatest(out) is None else _counted_in(out.dtype, x)
 
 
-@simplifies("shift_right_logical")
+@simplifies("shift_right_logical", priority=1)
 def shift_everything_out(out: Value, x: Value, count: Value) -> Value | None:
     if (bound := greatest(x)) is None or (known := ops.scalar_of(count)) is None:
         return None
@@ -66,7 +66,7 @@ def _is_at_most(a: Value, b: Value) -> bool:
     return high is not None and bound is not None and bound <= int(high)
 
 
-@simplifies("maximum", "minimum")
+@simplifies("maximum", "minimum", priority=1)
 def needless_clamp(out: Value, a: Value, b: Value) -> Value | None:
     for low, high in ((a, b), (b, a)):
         if _is_at_most(low, high):
@@ -74,7 +74,7 @@ def needless_clamp(out: Value, a: Value, b: Value) -> Value | None:
     return None
 
 
-@simplifies("lt", "le")
+@simplifies("lt", "le", priority=1)
 def known_order(out: Value, a: Value, b: Value) -> Value | None:
     holds = out.op == "le"
     return ops.full(out.shape, holds, BOOL) if _is_at_most(*(a, b)[:: 1 if holds else -1]) else None

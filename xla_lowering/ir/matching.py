@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.graph import Graph, attribute
+from xla_lowering.ir.table import Table
 from xla_lowering.ir.value import Value
 
 
@@ -43,23 +44,28 @@ class Users:
 Finder = Callable[[Value, Users], Iterable[Match]]
 
 
-class Finders(dict[str, list[tuple[Finder, list[str]]]]):
+class Finders(Table[Finder]):
     """Finders, by the op that they start from. An instance is also the decorator that adds one.
 
-    `makes` names the composites or the operators that its matches are built of.
+    `makes` names the operators that a finder's matches call.
     """
 
-    def __call__(self, *ops: str, makes: str = "") -> Callable[[Finder], Finder]:
+    def __init__(self, *contents: Any) -> None:
+        super().__init__(*contents)
+        self._makes: dict[Finder, list[str]] = {}
+
+    def __call__(self, *ops: str, makes: str = "", priority: int = 0) -> Callable[[Finder], Finder]:
         def register(finder: Finder) -> Finder:
+            self._makes[finder] = makes.split()
             for op in ops:
-                self.setdefault(op, []).append((finder, makes.split()))
+                self.add(op, finder, priority)
             return finder
 
         return register
 
     def where(self, wanted: Callable[..., bool]) -> Finders:
-        """Those for which `wanted(*makes)`."""
-        kept = {op: [each for each in self[op] if wanted(*each[1])] for op in self}
+        """Returns the finders for which `wanted(*makes)` holds."""
+        kept = {op: [each for each in self[op] if wanted(*self._makes[each])] for op in self}
         return Finders({op: finders for op, finders in kept.items() if finders})
 
 
@@ -69,7 +75,7 @@ def find_matches(graph: Graph, finders: Finders) -> tuple[list[Value], dict[Valu
     if starts := finders and [node for node in graph.nodes if node.op in finders]:
         users = Users(graph)
         for node in starts:
-            for finder, _ in finders[node.op]:
+            for finder in finders[node.op]:
                 for match in finder(node, users):
                     attribute(match.inputs, match.node.source)
                     matches.setdefault(match.node, match)

@@ -14,6 +14,7 @@ import numpy as np
 
 from xla_lowering.ir.dtypes import BOOL, TOKEN, DType
 from xla_lowering.ir.layout import Layout, Shape
+from xla_lowering.ir.table import Table
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 SHIFTS = frozenset({"shift_left", "shift_right_arithmetic", "shift_right_logical"})
@@ -153,7 +154,7 @@ Rule = Callable[..., Value | Iterator[Value] | None]
 _Rule = TypeVar("_Rule", bound=Rule)
 
 
-class Rules(dict[str, list[Rule]]):
+class Rules(Table[Rule]):
     """The rules of a pass, by op. An instance is also the decorator that adds one.
 
     A rule takes the node, its operands and, by name, its attributes. It returns what replaces the
@@ -161,11 +162,11 @@ class Rules(dict[str, list[Rule]]):
     can choose among them, it may yield several candidates instead.
     """
 
-    def __call__(self, *ops: str) -> Callable[[_Rule], _Rule]:
+    def __call__(self, *ops: str, priority: int = 0) -> Callable[[_Rule], _Rule]:
         def register(rule: _Rule) -> _Rule:
             for op in ops:
                 assert op in OPS, f"{op} is no op"
-                self.setdefault(op, []).append(rule)
+                self.add(op, rule, priority)
             return rule
 
         return register

@@ -53,7 +53,7 @@ def _adds_sparsely(carry: Value, following: Value, initial: Value) -> bool:
     return terms.count(carry) == 1 and any(map(_is_sparse, terms))
 
 
-@loops("while", "repeat")
+@loops("while", "repeat", priority=1)
 def accumulate(out: Value, *operands: Value, regions: Regions, **_: Any) -> Value | None:
     if not any(map(_adds_sparsely, regions[-1].parameters, regions[-1].results, operands)):
         return None

@@ -159,7 +159,7 @@ def _adam(of: Adam, index: int, *operands: Value) -> Value:
     return make_many("adam", operands, [operands[0].type] * 3, of=of)[index]
 
 
-@formulas("divide", makes="adam")
+@formulas("divide", makes="adam", priority=-1)
 def adam(quotient: Value, users: Users) -> Iterator[Match]:
     denominator = quotient.operands[1]
     if quotient.dtype is not F32 or denominator.op != "add":

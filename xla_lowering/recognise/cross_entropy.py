@@ -224,7 +224,7 @@ def _shift_of(powers: Value) -> tuple[Value, Value] | None:
     return (x, shift) if shift is not None and _is_row_maximum(shift, x) else None
 
 
-@formulas("exponential", makes="cross_entropy")
+@formulas("exponential", makes="cross_entropy", priority=1)
 def with_logsumexp(powers: Value, users: Users) -> Iterator[Match]:
     if not (found := _shift_of(powers)):
         return

@@ -16,7 +16,6 @@ from xla_lowering.ir.loop import Loop, dependents, trips_of
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.spec.definition import Regions
 from xla_lowering.ir.value import Type, Value, bundle
-from xla_lowering.recognise import accumulators  # noqa: F401  (Its rule comes first.)
 from xla_lowering.recognise.counters import Line, Lines
 from xla_lowering.recognise.tables import loops
 

@@ -36,7 +36,7 @@ def _addmm(out: Value, product: Value, addend: Value) -> Match:
 
 
 @biases("add", makes="aclnnAddmm")
-@pairs("add", makes="aclnnAddmm")
+@pairs("add", makes="aclnnAddmm", priority=1)
 def with_bias(out: Value, users: Users) -> Iterator[Match]:
     for product, addend in _products_in(out, users):
         matrix = addend.reshape(*product.shape[1:])
@@ -44,7 +44,7 @@ def with_bias(out: Value, users: Users) -> Iterator[Match]:
             yield _addmm(out, product, addend)
 
 
-@pairs("add", makes="aclnnAddmm")
+@pairs("add", makes="aclnnAddmm", priority=1)
 def with_matrix(out: Value, users: Users) -> Iterator[Match]:
     for product, addend in _products_in(out, users):
         if addend.layout.is_dense and out.dtype is F32:  # It would take others through float32.

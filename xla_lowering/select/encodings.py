@@ -39,7 +39,7 @@ def _alone(x: Value) -> Value:
     )
 
 
-@idioms("convert", "select", makes="aclnnOneHot")
+@idioms("convert", "select", makes="aclnnOneHot", priority=-1)
 def one_hot(out: Value, users: Users) -> Iterator[Match]:
     hot, *branches = out.operands
     if out.dtype not in (*FLOATS, dtypes.I32, dtypes.I64) or not (found := _labels_and_axis(hot)):

@@ -25,7 +25,7 @@ def _inside_edges(joined: Value, old: Value) -> tuple[Value, Value] | None:
     return changed[0] if len(changed) == 1 else None
 
 
-@idioms("concatenate", makes="aclnnInplaceCopy")
+@idioms("concatenate", makes="aclnnInplaceCopy", priority=-1)
 def interior(out: Value, users: Users) -> Iterator[Match]:
     old = next((part.base for part in out.operands if part.base.size == out.size), None)
     if old is None or old.op == "view":

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.value import Value
-from xla_lowering.select import elementwise  # noqa: F401
 from xla_lowering.select.library import Out, as_signed, as_unsigned, call, call_elementwise
 from xla_lowering.select.tables import selects
 from xla_lowering.target import Target
@@ -15,21 +14,21 @@ from xla_lowering.target.descriptor import INTEGERS, WIDE_UNSIGNED
 _ALL = (*INTEGERS, *WIDE_UNSIGNED)
 
 
-@selects("add", "subtract", "multiply", "not", "and", "or", "xor", "eq", "ne")
+@selects("add", "subtract", "multiply", "not", "and", "or", "xor", "eq", "ne", priority=-1)
 def blind_to_sign(out: Value, *operands: Value) -> Value | None:
     if operands[0].dtype not in WIDE_UNSIGNED:
         return None
     return ops.apply(out.op, *map(as_signed, operands)).bitcast(out.dtype)
 
 
-@selects("negate", "abs")
+@selects("negate", "abs", priority=-1)
 def unary(out: Value, x: Value) -> Value | None:
     if x.dtype not in _ALL:
         return None
     return 0 - x if out.op == "negate" else x
 
 
-@selects("maximum", "minimum")
+@selects("maximum", "minimum", priority=-1)
 def unsigned_extremum(out: Value, a: Value, b: Value) -> Value | None:
     if out.dtype not in WIDE_UNSIGNED:
         return None
@@ -60,7 +59,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return call_elementwise("aclnnFloorDivide", a.dtype, a, b)
 
 
-@selects("divide", "remainder")
+@selects("divide", "remainder", priority=-1)
 def divide(out: Value, a: Value, b: Value) -> Value | None:
     if out.dtype not in _ALL:
         return None

@@ -14,6 +14,7 @@ class Selections(Rules):
     """Some of its rules ask the target, which they take first."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._asking: set[Rule] = set()
 
     def asking(self, *ops: str) -> Callable[[Rule], Rule]:

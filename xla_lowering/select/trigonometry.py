@@ -82,7 +82,7 @@ def of_a_small_angle(out: Value, users: Users) -> Iterator[Match]:
         yield Match(out, out.operands, lambda x: call_elementwise(operator, F32, x))
 
 
-@selects(*_OPERATORS)
+@selects(*_OPERATORS, priority=-1)
 def periodic(out: Value, x: Value) -> Value | None:
     if x.dtype is BF16:
         return ops.apply(out.op, x.astype(F32)).astype(BF16)

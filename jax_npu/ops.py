@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_npu._src.custom.call import aclnn
+from jax_npu._src.aclnn import aclnn
 
 __all__ = ["aclnn", "dot_product_attention", "npu_one_hot"]
 

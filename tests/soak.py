@@ -9,8 +9,8 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from faults import card_bytes_used, settle
 from support import npu
+from support.faults import card_bytes_used, settle
 
 ROUNDS = 10
 # The heap's slack. Over the full run it is 10 bytes an execution, or 5 KB a compile.

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from xla_lowering import select
+from xla_lowering.collectives.buckets import buckets
+from xla_lowering.collectives.prefetch import prefetches
+from xla_lowering.collectives.reduce_scatter import joins, scatters
 from xla_lowering.decompose.emulate import emulate
 from xla_lowering.decompose.tables import canonicalises
 from xla_lowering.errors import Unsupported
@@ -17,17 +20,14 @@ from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.spec import Level
 from xla_lowering.ir.verify import verify
+from xla_lowering.loops import loop_rules
 from xla_lowering.plan.assemble import assemble
-from xla_lowering.plan.buckets import buckets
 from xla_lowering.plan.in_place import update_in_place
 from xla_lowering.plan.placement import place
-from xla_lowering.plan.prefetch import prefetches
-from xla_lowering.plan.reduce_scatter import joins, scatters
 from xla_lowering.plan.storage import Plan, Setting
 from xla_lowering.plan.verify import verify_plan
 from xla_lowering.program import Program, Signature
 from xla_lowering.recognise import recognise
-from xla_lowering.recognise.tables import loops
 from xla_lowering.report import Report
 from xla_lowering.select.attention import pays_on_the_host
 from xla_lowering.select.layouts import arrange
@@ -109,7 +109,7 @@ def _passes(
 ) -> Iterator[tuple[str, Callable[[Graph], Graph], Level]]:
     """Each with its name, and the highest level of op that it leaves."""
     target, given = options.target, functools.partial
-    yield "canonicalise", Pass(canonicalises.then(loops)), Level.STRUCTURED
+    yield "canonicalise", Pass(canonicalises.then(loop_rules)), Level.STRUCTURED
     yield "communicate", given(_communicate, signature=signature), Level.STRUCTURED
     yield "raise", given(_raise, target=target), Level.STRUCTURED
     waits, left = None, Level.PRIMITIVE

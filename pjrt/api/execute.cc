@@ -5,14 +5,14 @@
 #include "pjrt/api/buffer.h"
 #include "pjrt/api/dry_run.h"
 #include "pjrt/api/event.h"
-#include "pjrt/runtime/crew.h"
-#include "pjrt/runtime/meeting.h"
+#include "pjrt/runtime/device_threads.h"
+#include "pjrt/runtime/program_cliques.h"
 
 namespace npu {
 namespace {
 
-// Queueing a program this small on each card in turn is faster than waking the crew. A larger one
-// may have to wait for its card, which would keep the next card idle.
+// Queueing a program this small on each card in turn is faster than waking the device threads. A
+// larger one may have to wait for its card, which would keep the next card idle.
 bool IsBrief(const Program& program) {
   if (program.steps.empty()) return true;
   return program.steps.size() <= 4 && std::ranges::all_of(program.steps, &Step::OnlyQueues) &&
@@ -157,39 +157,39 @@ void RunApart(std::span<Part> parts, const Compilation& compilation) {
     Submission submission(parts[i].card());
     parts[i].Run(submission, host);
   };
-  if (Crew crew(std::try_to_lock); crew && !IsBrief(*compilation.program))
-    return crew.Run(CardsOf(parts), compilation, run, [] {});
+  if (DeviceThreads threads(std::try_to_lock); threads && !IsBrief(*compilation.program))
+    return threads.Run(CardsOf(parts), compilation, run, [] {});
   for (size_t i = 0; i < parts.size(); ++i) run(i, compilation);
 }
 
 void RunTogether(std::span<Part> parts, const PJRT_LoadedExecutable& executable) {
   const Compilation& compilation = *executable.compilation;
-  Crew crew;
-  const auto meeting = std::make_shared<Meeting>(*executable.cluster, compilation.device_ids,
-                                                 compilation.program->groupings);
-  const auto abandon = [meeting] { meeting->Abandon(); };
-  if (!meeting->Joined()) {
-    crew.Run(
-        CardsOf(parts), compilation, [&](size_t i, const Host&) { meeting->Join(i); }, abandon);
+  DeviceThreads threads;
+  const auto cliques = std::make_shared<ProgramCliques>(*executable.cluster, compilation.device_ids,
+                                                        compilation.program->groupings);
+  const auto abandon = [cliques] { cliques->Abandon(); };
+  if (!cliques->Joined()) {
+    threads.Run(
+        CardsOf(parts), compilation, [&](size_t i, const Host&) { cliques->Join(i); }, abandon);
   }
   const Status refusal = Attempt([&] {
     for (const Part& part : parts) part.RefuseFailedArguments();
     ReserveAll(parts);
   });
-  if (refusal && meeting->SpansProcesses()) abandon();  // The others have gone ahead.
+  if (refusal && cliques->SpansProcesses()) abandon();  // The others have gone ahead.
   if (refusal) throw Error(*refusal);
   const auto run = [&](size_t i, const Host& host) {
     Submission submission(parts[i].card());
-    parts[i].Run(submission, host, meeting->seats(i));
+    parts[i].Run(submission, host, cliques->seats(i));
   };
-  crew.Run(CardsOf(parts), compilation, run, abandon);
+  threads.Run(CardsOf(parts), compilation, run, abandon);
 
   // Each card's results depend on all the others', so a failure of one is a failure of all.
   std::vector<FuturePtr> each;
   for (const Part& part : parts) {
     each.push_back(part.done);
-    part.done->OnReady([meeting](const Status& status) {
-      if (status) meeting->Abandon();
+    part.done->OnReady([cliques](const Status& status) {
+      if (status) cliques->Abandon();
     });
   }
   const FuturePtr all = Future::All(each);

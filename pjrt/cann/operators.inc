@@ -1,4 +1,4 @@
-// Written by `python tests/declarations.py`, from the records in xla_lowering/target/operators.
+// Written by `python tests/support/declarations.py`, from the records in xla_lowering/target.
 // CANN_OPERATOR(name, parameters...): the two-phase operators. The parameters are those of
 // <name>GetWorkspaceSize, less its last two (the workspace size and the executor).
 CANN_OPERATOR(aclnnAbs, In, Out)

@@ -20,7 +20,7 @@ class Cluster {
           std::unique_ptr<const KeyValueStore> store);
 
   // The clique of these members, in this order. A new one has yet to be joined. The caller must
-  // have the crew, and have opened the cards.
+  // have the device threads, and have opened the cards.
   CliquePtr CliqueOf(const std::vector<int>& ids);
 
   const int process;

@@ -6,7 +6,7 @@
 #include "pjrt/runtime/allocator.h"
 #include "pjrt/runtime/context.h"
 #include "pjrt/runtime/graph_cache.h"
-#include "pjrt/runtime/pace.h"
+#include "pjrt/runtime/throttle.h"
 #include "pjrt/runtime/timeline.h"
 
 namespace npu {
@@ -65,7 +65,7 @@ class Device {
   std::mutex submission_mutex_;  // Held by a Submission. Guards this paragraph.
   BlockPtr workspace_;
   GraphCache graphs_;
-  Pace pace_;
+  Throttle throttle_;
   void* pinned_word_ = nullptr;
 
   mutable std::mutex fence_mutex_;  // Guards the rest.

@@ -34,7 +34,7 @@ class LoadedProgram::Run {
 
   void operator()(std::span<const Step> steps) {
     for (std::span<const Step> rest = steps; !rest.empty();) {
-      if (!capturing_ && submission_.pace().MakeRoom()) LetOthersIn();
+      if (!capturing_ && submission_.throttle().MakeRoom()) LetOthersIn();
       const StraightRun* run = capturing_ ? nullptr : recordings_.runs.At(rest.front());
       if (run && playback_.Play(*run, [&] { Capture(run->steps); })) {
         rest = rest.subspan(run->steps.size());
@@ -53,7 +53,7 @@ class LoadedProgram::Run {
     if (!capturing_ && (step.OnlyQueues() || std::holds_alternative<Collective>(step.action) ||
                         std::holds_alternative<Transfer>(step.action) ||
                         std::holds_alternative<HandlerCall>(step.action))) {
-      submission_.pace().Charge(submission_, recordings_.estimates, step);
+      submission_.throttle().Charge(submission_, recordings_.estimates, step);
     }
   } catch (const std::exception&) {
     throw AtSource(Error::Current(), step);
@@ -296,7 +296,7 @@ void LoadedProgram::Allocate(Submission& submission, std::vector<BlockPtr>& bloc
 void LoadedProgram::Replay(Submission& submission, const std::vector<BlockPtr>& blocks,
                            const Host& host, std::span<const Seat> seats) {
   if (uploaded_) submission.DependOn(uploaded_);
-  if (submission.Idle()) submission.pace().Rest();
+  if (submission.Idle()) submission.throttle().Rest();
   std::vector<char*> slots;
   slots.reserve(blocks.size() + program_->window_count);
   for (const BlockPtr& block : blocks) slots.push_back(block ? block->data : nullptr);

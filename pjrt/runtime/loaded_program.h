@@ -36,8 +36,8 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
 
   // Fills the slots that `blocks` leaves empty. No step is queued, so failure costs nothing.
   void Allocate(Submission& submission, std::vector<BlockPtr>& blocks);
-  // Queues the steps. It waits where one needs a value from the device, and to keep to the card's
-  // pace. There is a seat for each of the program's groupings.
+  // Queues the steps. It waits where one needs a value from the device, and where the throttle
+  // holds it back. There is a seat for each of the program's groupings.
   void Replay(Submission& submission, const std::vector<BlockPtr>& blocks, const Host& host,
               std::span<const Seat> seats);
 

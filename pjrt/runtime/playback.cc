@@ -55,13 +55,13 @@ Playback::Playback(Recordings& recordings, Submission& submission, const BlockPt
 
 bool Playback::IsWorthCapturing(const StraightRun& run) const {
   return recordings_.launched[run.index] &&
-         Pace::Seconds(*recordings_.estimates, run.steps) <= kMostSeconds;
+         Throttle::Seconds(*recordings_.estimates, run.steps) <= kMostSeconds;
 }
 
 bool Playback::Admit(const BlockPtr& arena, size_t staging_bytes) {
   // The stage keeps its arena between calls, so it must not be much of the card.
   if (arena && arena->bytes > submission_.memory_limit() / 16) return false;
-  submission_.pace().MakeRoom();  // It learns how long the last call took.
+  submission_.throttle().MakeRoom();  // It learns how long the last call took.
   if (std::ranges::none_of(recordings_.runs.all,
                            [&](const StraightRun& run) { return IsWorthCapturing(run); })) {
     return false;
@@ -106,14 +106,14 @@ bool Playback::TryGraph(const StraightRun& run, const std::function<void()>& lau
         if (indirect_) Copy(Way::kOut);
       });
     });
-    seconds = Pace::Seconds(*recordings_.estimates, run.steps);
+    seconds = Throttle::Seconds(*recordings_.estimates, run.steps);
   }
   if (!graph || !graph->Queue(submission_)) {
     recordings_.placements.ChargeRefusal();
     placement_->DropGraphs();
     return false;
   }
-  submission_.pace().Charge(submission_, recordings_.estimates, seconds);
+  submission_.throttle().Charge(submission_, recordings_.estimates, seconds);
   return true;
 }
 

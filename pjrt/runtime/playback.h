@@ -20,7 +20,7 @@ struct Recordings {
   const Program& program;
   const StraightRuns runs;
   Placements placements;
-  const std::shared_ptr<Pace::Estimates> estimates = std::make_shared<Pace::Estimates>();
+  const std::shared_ptr<Throttle::Estimates> estimates = std::make_shared<Throttle::Estimates>();
   // By run. Its first launches load its kernels, and tell its time and its workspace.
   std::vector<bool> launched;
   size_t workspace_bytes = 0;

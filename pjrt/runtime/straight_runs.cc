@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "pjrt/runtime/pace.h"
+#include "pjrt/runtime/throttle.h"
 
 namespace npu {
 namespace {

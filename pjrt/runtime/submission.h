@@ -25,7 +25,7 @@ class Submission {
   Timeline& timeline() { return device_.timeline_; }
   GraphCache& graphs() { return device_.graphs_; }
   size_t memory_limit() const { return device_.allocator_.stats().limit; }
-  Pace& pace() { return device_.pace_; }
+  Throttle& throttle() { return device_.throttle_; }
   // Whether all the work that has been committed is done.
   bool Idle() const { return device_.Idle(); }
 

@@ -18,8 +18,8 @@ from random_programs import fusion_mode
 from tqdm import tqdm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from accuracy import assert_accurate
 from support import QUICK_CPU
+from support.accuracy import assert_accurate
 
 # With excess precision, XLA:CPU would skip roundings that the program asks for.
 _REFERENCE = QUICK_CPU | {"xla_backend_optimization_level": 0, "xla_allow_excess_precision": False}

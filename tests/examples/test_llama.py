@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import transformers
-from kernel_tally import cann_calls
+from support.kernel_tally import cann_calls
 
 from examples import llama
 

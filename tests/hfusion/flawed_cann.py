@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from mock_cann import SINGLE, install
+from support.mock_cann import SINGLE, install
 
 # A script starts with this, or it would prefer the real compiler.
 WITHOUT_THE_EXTRA = """

@@ -25,7 +25,7 @@ import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 import reference  # noqa: E402
 from group_on_cpu import run_on_cpu  # noqa: E402
-from simulator_abi import Acl  # noqa: E402
+from support.simulator_abi import Acl  # noqa: E402
 
 import jax_npu  # noqa: E402
 from examples import training, transformer  # noqa: E402

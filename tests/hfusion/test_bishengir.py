@@ -9,8 +9,8 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import pytest
-from mock_cann import SPLIT, install
 from support import check, random, run_python
+from support.mock_cann import SPLIT, install
 
 from jax_npu import explain
 from jax_npu._src import compiler

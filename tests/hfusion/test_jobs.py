@@ -5,7 +5,7 @@ Each has one card. The lengths of the arrays choose the kernels' flaws: see flaw
 
 import pytest
 from flawed_cann import WITHOUT_THE_EXTRA, cann, settings_for
-from jobs import run_processes
+from support.jobs import run_processes
 
 PROLOGUE = """
 import pickle, sys, warnings, jax_npu

@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed
 from jax import lax
 from jax.experimental import checkify, io_callback
 from support import assert_same, check, npu, random, run_on
+from support.faults import delayed
 
 pytestmark = pytest.mark.usefixtures("on_npu")
 

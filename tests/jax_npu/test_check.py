@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 import pytest
-from declarations import OPERATORS
-from faulty_cases import catalogue
+from support.declarations import OPERATORS
+from support.faulty_cases import catalogue
 
 from jax_npu._src.check.case import compare
 from jax_npu._src.check.cases import all_cases

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from meshes import mesh_of
 from support import run_python
+from support.meshes import mesh_of
 
 from jax_npu import explain
 from xla_lowering.target import CHIPS

@@ -5,8 +5,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from mock_cann import SINGLE, SPLIT, TRANSFORMER, install
 from support import run_python
+from support.mock_cann import SINGLE, SPLIT, TRANSFORMER, install
 
 from jax_npu._src import driver
 from jax_npu._src.installation import Installation

@@ -12,8 +12,8 @@ from jax.errors import JaxRuntimeError
 from jax.experimental import io_callback, serialize_executable
 from jax.experimental.layout import Format, Layout, with_layout_constraint
 from jax.sharding import NamedSharding, make_single_device_sharding
-from meshes import mesh_of
 from support import assert_same, npu
+from support.meshes import mesh_of
 
 import jax_npu
 

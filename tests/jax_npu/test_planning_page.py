@@ -2,8 +2,8 @@
 
 import json
 
-from manual import ROOT, blocks
 from measured import errors, measurements
+from support.manual import ROOT, blocks
 
 
 def test_its_examples_run(unfused, tmp_path, monkeypatch, capsys):

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from declarations import CONSTANTS
 from jax import P, lax
 from jax.errors import JaxRuntimeError
 from jax.experimental import serialize_executable
-from kernel_tally import cann_calls
-from manual import ROOT, blocks
-from meshes import mesh_of, spread
 from support import assert_same, check, npu, random, run_on
+from support.declarations import CONSTANTS
+from support.kernel_tally import cann_calls
+from support.manual import ROOT, blocks
+from support.meshes import mesh_of, spread
 
 import jax_npu
 from jax_npu._src.custom import packages

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed, settle, slow_tiling
 from jax import P, lax
 from jax.errors import JaxRuntimeError
 from jax.experimental import serialize_executable
 from jax.ffi import ffi_call, pycapsule, register_ffi_target
-from manual import blocks
-from meshes import mesh_of, spread
 from support import assert_same, npu, random, run_on
+from support.faults import delayed, settle, slow_tiling
+from support.manual import blocks
+from support.meshes import mesh_of, spread
 
 import jax_npu
 from jax_npu._src.driver import SIMULATOR

@@ -8,9 +8,9 @@ from support import run_python
 PROLOGUE = f"""
 import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import jax, numpy as np, pytest
-from faults import RUNNING_KERNEL, Failing
+from support.faults import RUNNING_KERNEL, Failing
 from jax_npu._src.driver import configure_simulator
-from kernel_tally import cann_calls
+from support.kernel_tally import cann_calls
 
 total = jax.pmap(lambda x: jax.lax.psum(x @ x, "i"), "i")
 ones = np.ones((3, 2, 2), "float32")

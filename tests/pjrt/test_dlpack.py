@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed
 from jax.experimental.layout import Format, Layout
 from support import assert_same, npu, random
-from torch_npu_tensors import EXT_DEV, Memory, relabelled
+from support.faults import delayed
+from support.torch_npu_tensors import EXT_DEV, Memory, relabelled
 
 from jax_npu import _plugin
 

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import slow_tiling
 from jax import lax
-from meshes import check_mapped, mesh_of, spread
 from support import assert_same, npu, random, run_on
+from support.faults import slow_tiling
+from support.meshes import check_mapped, mesh_of, spread
 
 from jax_npu._src.driver import configure_simulator
 

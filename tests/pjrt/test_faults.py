@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import RUNNING_KERNEL, Failing, card_bytes_used, delayed, settle
 from jax.errors import JaxRuntimeError
 from jax.experimental import serialize_executable
 from support import npu, run_python
+from support.faults import RUNNING_KERNEL, Failing, card_bytes_used, delayed, settle
 
 pytestmark = pytest.mark.usefixtures("on_npu")
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.errors import JaxRuntimeError
-from simulator_abi import Acl
 from support import npu
+from support.simulator_abi import Acl
 
 from jax_npu._src import compiler, serialization
 from xla_lowering.codegen.llvm.machine import compile_object

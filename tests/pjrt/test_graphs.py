@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from declarations import OPERATORS
-from faults import RUNNING_KERNEL, Failing, card_bytes_used, delayed, settle
 from jax import P, lax
 from jax.experimental import serialize_executable
-from kernel_tally import cann_calls, tally
-from meshes import mesh_of, spread
 from support import assert_same, npu, random, run_python
+from support.declarations import OPERATORS
+from support.faults import RUNNING_KERNEL, Failing, card_bytes_used, delayed, settle
+from support.kernel_tally import cann_calls, tally
+from support.meshes import mesh_of, spread
 
 from jax_npu import explain
 from jax_npu._src.driver import SIMULATOR
@@ -253,8 +253,8 @@ def test_the_setting_and_a_cann_that_cannot_copy_indirectly(failure):
     code = f"""
         import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})
         import jax, numpy as np
-        from faults import Failing
-        from kernel_tally import cann_calls
+        from support.faults import Failing
+        from support.kernel_tally import cann_calls
 
         fn = jax.jit(lambda x: jax.lax.fori_loop(0, 9, lambda _, y: y @ x, x))
         with Failing({failure!r}):

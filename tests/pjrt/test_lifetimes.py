@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import soak
-from faults import delayed
 from support import npu, run_python
+from support.faults import delayed
 
 pytestmark = pytest.mark.usefixtures("on_npu")
 

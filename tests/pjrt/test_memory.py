@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import card_bytes_used, settle
 from support import check, npu, random, run_python
+from support.faults import card_bytes_used, settle
 
 pytestmark = pytest.mark.usefixtures("on_npu")
 

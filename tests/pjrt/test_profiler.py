@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import RUNNING_KERNEL, Failing, delayed
-from meshes import mesh_of, spread
+from support.faults import RUNNING_KERNEL, Failing, delayed
+from support.meshes import mesh_of, spread
 
 import jax_npu
 

@@ -10,8 +10,8 @@ import sys
 sys.path.insert(0, {tests!r})
 import atexit, ctypes, os
 import jax, jax.numpy as jnp, numpy as np
-from faults import RUNNING_KERNEL, Failing, configure_simulator
-from simulator_abi import Refused
+from support.faults import RUNNING_KERNEL, Failing, configure_simulator
+from support.simulator_abi import Refused
 
 def late():
     try:
@@ -20,7 +20,7 @@ def late():
         print("late", "finalised" in str(error))
 
 atexit.register(late)
-import torch_npu_stand_in as torch_npu
+from support import torch_npu_stand_in as torch_npu
 
 if {torch_first}:
     torch_npu.init()

@@ -6,10 +6,10 @@ import threading
 import jax
 import numpy as np
 import pytest
-from faults import RUNNING_KERNEL, Failing, delayed
 from jax import P, lax
-from meshes import mesh_of, spread
 from support import run_python
+from support.faults import RUNNING_KERNEL, Failing, delayed
+from support.meshes import mesh_of, spread
 
 X = np.arange(4, dtype=np.float32)
 FAILURES = jax.errors.JaxRuntimeError, ValueError  # The second is from JAX's cached dispatch.

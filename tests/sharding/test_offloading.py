@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed
 from jax import P, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import compute_on
 from jax.sharding import NamedSharding, make_single_device_sharding
-from meshes import mesh_of, spread
 from support import assert_same, npu, random, run_on
+from support.faults import delayed
+from support.meshes import mesh_of, spread
 
 import jax_npu
 

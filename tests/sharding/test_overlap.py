@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from faults import delayed
 from jax import P, lax
 from jax.sharding import NamedSharding
-from meshes import check_mapped, mesh_of, spread
 from support import assert_same, random
+from support.faults import delayed
+from support.meshes import check_mapped, mesh_of, spread
 
 import jax_npu
 from xla_lowering.plan import storage

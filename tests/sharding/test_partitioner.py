@@ -11,8 +11,8 @@ from jax import P, lax
 from jax.experimental import io_callback
 from jax.experimental.layout import Format, Layout
 from jax.sharding import NamedSharding
-from meshes import mesh_of, spread
 from support import assert_same
+from support.meshes import mesh_of, spread
 
 import jax_npu
 

@@ -6,7 +6,7 @@ import textwrap
 import jax
 import numpy as np
 import pytest
-from jobs import run_processes
+from support.jobs import run_processes
 
 PROLOGUE = """
 from jax import P, lax

@@ -7,8 +7,8 @@ import pytest
 from jax import P, lax
 from jax.experimental import io_callback, serialize_executable
 from jax.sharding import AxisType, NamedSharding, make_single_device_sharding
-from meshes import mesh_of, spread
 from support import assert_same, check, random, run_on, run_python
+from support.meshes import mesh_of, spread
 
 import jax_npu
 

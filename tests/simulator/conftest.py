@@ -3,8 +3,8 @@ import shutil
 
 import numpy as np
 import pytest
-from declarations import CONSTANTS, OPERATORS
-from simulator_abi import LIBRARY, Acl, Tensor
+from support.declarations import CONSTANTS, OPERATORS
+from support.simulator_abi import LIBRARY, Acl, Tensor
 
 _TYPES = {"float32": "FLOAT", "float64": "DOUBLE", "bfloat16": "BF16"}
 

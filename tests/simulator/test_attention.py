@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from numpy import float16, float32
-from operator_calls import assert_close, call, recorded_kernels
-from simulator_abi import Refused
 from support import random
+from support.operator_calls import assert_close, call, recorded_kernels
+from support.simulator_abi import Refused
 
 torch = pytest.importorskip("torch")
 

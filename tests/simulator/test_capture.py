@@ -5,7 +5,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from simulator_abi import Refused
+from support.simulator_abi import Refused
 
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 INVALIDATED = 507903

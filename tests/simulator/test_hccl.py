@@ -8,8 +8,8 @@ import time
 import ml_dtypes
 import numpy as np
 import pytest
-from declarations import CONSTANTS
-from simulator_abi import Refused
+from support.declarations import CONSTANTS
+from support.simulator_abi import Refused
 
 SUM, PROD, MAX, MIN = range(4)
 INT32, FP32 = CONSTANTS["HCCL_DATA_TYPE_INT32"], CONSTANTS["HCCL_DATA_TYPE_FP32"]

@@ -6,10 +6,10 @@ import struct
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from declarations import CONSTANTS
 from jax import lax
-from kernel_tally import kernels_run, tally
-from simulator_abi import Refused, Scalar, Tensor
+from support.declarations import CONSTANTS
+from support.kernel_tally import kernels_run, tally
+from support.simulator_abi import Refused, Scalar, Tensor
 
 ONE = Scalar(CONSTANTS["ACL_INT32"], struct.pack("i", 1))
 STORAGE = 1 << 18  # Of every tensor, in elements.

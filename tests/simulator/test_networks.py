@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from declarations import CONSTANTS
 from numpy import float16, float32, int32
-from simulator_abi import Refused, Scalar
+from support.declarations import CONSTANTS
+from support.simulator_abi import Refused, Scalar
 
 ONE = Scalar(CONSTANTS["ACL_FLOAT"], float32(1).tobytes())
 

@@ -4,9 +4,9 @@ import struct
 
 import numpy as np
 import pytest
-from declarations import CONSTANTS, OPERATORS
 from numpy import bool_, float32, float64, inf, int8, int16, int32, nan, uint8, uint32
-from simulator_abi import Refused, Scalar, Tensor
+from support.declarations import CONSTANTS, OPERATORS
+from support.simulator_abi import Refused, Scalar, Tensor
 
 ONE = Scalar(CONSTANTS["ACL_INT32"], struct.pack("i", 1))
 FLOAT = CONSTANTS["ACL_FLOAT"]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from numpy import float16, float32, int8, int32, int64
-from operator_calls import assert_close, call
-from simulator_abi import Refused
 from support import random
+from support.operator_calls import assert_close, call
+from support.simulator_abi import Refused
 
 halves = pytest.mark.parametrize("dtype", [bfloat16, float16])
 either_way = pytest.mark.parametrize("transposed", [False, True])

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from simulator_abi import Refused
+from support.simulator_abi import Refused
 
 from xla_lowering.codegen.llvm.machine import compile_object
 

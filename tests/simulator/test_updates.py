@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from declarations import CONSTANTS
-from kernel_tally import tally
 from numpy import float32, int32
-from simulator_abi import Refused, Scalar, Tensor
 from support import random
+from support.declarations import CONSTANTS
+from support.kernel_tally import tally
+from support.simulator_abi import Refused, Scalar, Tensor
 
 FLOAT = CONSTANTS["ACL_FLOAT"]
 

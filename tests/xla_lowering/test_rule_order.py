@@ -18,7 +18,8 @@ from xla_lowering.ir.table import Table
 for name, module in sorted(sys.modules.items()):
     for table in vars(module).values() if name.startswith("xla_lowering") else ():
         if isinstance(table, Table):
-            print(name, {op: [rule.__name__ for rule in table[op]] for op in sorted(table)})
+            for op in sorted(table):
+                print(name, op, [getattr(rule, 'func', rule).__name__ for rule in table[op]])
 
 def loss(w, x, labels):
     x = jax.nn.gelu(jax.nn.standardize(x @ w + w[0]))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xla_lowering.decompose import sorting
+from xla_lowering.decompose import row_order
 from xla_lowering.decompose.bodies import map_body
-from xla_lowering.decompose.sorting import Key, canonical
+from xla_lowering.decompose.row_order import Key, canonical
 from xla_lowering.ir import control, ops
 from xla_lowering.ir.dtypes import I32
 from xla_lowering.ir.graph import Graph, ancestors, same
@@ -68,7 +68,7 @@ def order_by_network(comparator: Graph, operands: Sequence[Value]) -> Value:
     ]
 
     def before(a: Value, b: Value) -> Value:
-        pairs = [sorting.permute(x, order) for x in operands for order in (a, b)]
+        pairs = [row_order.permute(x, order) for x in operands for order in (a, b)]
         return map_body(comparator, *pairs)[0]
 
     def layer(step: Value, order: Value) -> list[Value]:

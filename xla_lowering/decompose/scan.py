@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xla_lowering.decompose import windows
-from xla_lowering.decompose.windows import Combine
+from xla_lowering.decompose import sliding_windows
+from xla_lowering.decompose.sliding_windows import Combine
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.attributes import Slide, Window
 from xla_lowering.ir.dtypes import BOOL, U8
@@ -17,7 +17,7 @@ def direction_of(window: Window, shape: Shape) -> tuple[int, bool] | None:
     """The axis along which `window` accumulates, and whether it does so in reverse."""
     for axis, n in enumerate(shape):
         for reverse, slide in ((False, Slide(n, low=n - 1)), (True, Slide(n, high=n - 1))):
-            if n > 1 and window == windows.only(axis, slide, len(shape)):
+            if n > 1 and window == sliding_windows.only(axis, slide, len(shape)):
                 return axis, reverse
     return None
 
@@ -27,7 +27,7 @@ def scan(x: Value, kind: str, axis: int, reverse: bool) -> Value:
         kind = "maximum" if kind == "or" else "minimum"
         return scan(x.astype(U8), kind, axis, reverse).ne(0)
     if x.dtype.acl is None or kind in ("and", "or", "xor"):
-        return scan_as_tree([x], windows.monoid(kind), axis, reverse)[0]
+        return scan_as_tree([x], sliding_windows.monoid(kind), axis, reverse)[0]
     return make("scan", [x], *x.type, kind=kind, axis=axis, reverse=reverse)
 
 

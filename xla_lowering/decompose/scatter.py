@@ -10,11 +10,11 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from xla_lowering.decompose import scattering
+from xla_lowering.decompose import row_updates
 from xla_lowering.decompose.bodies import bound, map_body
 from xla_lowering.decompose.indexing import Windows, corner_of
 from xla_lowering.decompose.parts import join, split
-from xla_lowering.decompose.scattering import Combine, Rows
+from xla_lowering.decompose.row_updates import Combine, Rows
 from xla_lowering.decompose.tables import canonicalises, decomposes
 from xla_lowering.ir import dtypes, ops, views
 from xla_lowering.ir.attributes import Indexing
@@ -36,20 +36,20 @@ def _update_rows(
     result, kind = body.results[0], monoid_of(body)
     if body.results == body.parameters[len(body.results) :]:
         if not unique and any(each.layout.strides[1] for each in updates):
-            rows = scattering.last_of_each(rows, xs[0].shape[1])
-        return [scattering.assign(x, rows, each) for x, each in zip(xs, updates)]
+            rows = row_updates.last_of_each(rows, xs[0].shape[1])
+        return [row_updates.assign(x, rows, each) for x, each in zip(xs, updates)]
     is_native = result.dtype.acl is not None
     if is_native or result.dtype.is_complex:
         if (result.op, result.operands) == ("subtract", body.parameters):
             kind, updates = "add", [-each for each in updates]
         if kind == "add":
-            return [scattering.add(x, rows, each) for x, each in zip(xs, updates)]
+            return [row_updates.add(x, rows, each) for x, each in zip(xs, updates)]
     if unique:
-        update = scattering.update_distinct
+        update = row_updates.update_distinct
     elif kind and is_native:
-        update = scattering.update_associatively
+        update = row_updates.update_associatively
     else:
-        update = scattering.update_in_turn
+        update = row_updates.update_in_turn
     return update(xs, rows, updates, _on_parts(body))
 
 

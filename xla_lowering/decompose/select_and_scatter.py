@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from xla_lowering.decompose import windows
+from xla_lowering.decompose import sliding_windows
 from xla_lowering.decompose.bodies import bound, map_body
 from xla_lowering.decompose.tables import decomposes, expands
 from xla_lowering.ir import control, dtypes, ops
@@ -22,11 +22,11 @@ def _choose(
     x: Value, positions: Value, window: Window, keeps: Binary, fill: Operand | None
 ) -> Value:
     """Which of `positions` each window selects. Padding takes part only if it has a `fill`."""
-    padded = windows.pad(x, ops.constant(0, x.dtype) if fill is None else fill, window)
+    padded = sliding_windows.pad(x, ops.constant(0, x.dtype) if fill is None else fill, window)
     positions = positions[tuple(map(slice, padded.shape))]
     masked = fill is None and any(slide.low > 0 or slide.high > 0 for slide in window)
     if masked:
-        real = windows.pad(ops.full(x.shape, True, dtypes.BOOL), False, window)
+        real = sliding_windows.pad(ops.full(x.shape, True, dtypes.BOOL), False, window)
         positions = ops.select(real, positions, -1)
 
     def combine(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
@@ -35,7 +35,7 @@ def _choose(
             kept = (later[1] < 0) | (kept & (earlier[1] >= 0))
         return [ops.select(kept, a, b) for a, b in zip(earlier, later)]
 
-    return windows.fold([padded, positions], window, combine)[1]
+    return sliding_windows.fold([padded, positions], window, combine)[1]
 
 
 def _scatter(
@@ -43,15 +43,18 @@ def _scatter(
 ) -> Value:
     """Updates `init`, at each of `positions`, with the source of each window that chose it."""
     blocks = [n + slide.overlap - 1 for n, slide in zip(source.shape, window)]
-    result = windows.in_blocks(init.broadcast_to(tuple(blocks)), window)
+    result = sliding_windows.in_blocks(init.broadcast_to(tuple(blocks)), window)
     own = positions.reshape(*result.shape)
 
     def visit(result: Value, choice: Value, value: Value) -> Value:
         return ops.select(choice.eq(own), update(result, value), result)
 
     overlaps = [slide.overlap for slide in window]
-    if math.prod(overlaps) <= windows.MOST_TAPS:
-        pairs = zip(windows.covering(chosen, -1, window), windows.covering(source, 0, window))
+    if math.prod(overlaps) <= sliding_windows.MOST_TAPS:
+        pairs = zip(
+            sliding_windows.covering(chosen, -1, window),
+            sliding_windows.covering(source, 0, window),
+        )
         for (_, choice), (_, value) in pairs:
             result = visit(result, choice, value)
         return result.reshape(*positions.shape)
@@ -65,7 +68,7 @@ def _scatter(
             if n > 1:
                 index = tap / math.prod(overlaps[axis + 1 :]) % n + ops.iota([blocks[axis]], 0)
                 shifted = [ops.take(x, index, axis) for x in shifted]
-        return [visit(result, *(windows.in_blocks(x, window) for x in shifted))]
+        return [visit(result, *(sliding_windows.in_blocks(x, window) for x in shifted))]
 
     return control.for_loop(math.prod(overlaps), step, [result])[0].reshape(*positions.shape)
 

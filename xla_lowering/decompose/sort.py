@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xla_lowering.decompose import sorting
+from xla_lowering.decompose import row_order
 from xla_lowering.decompose.bodies import bound
 from xla_lowering.decompose.comparators import keys_of, order_by_network
 from xla_lowering.decompose.tables import decomposes
@@ -35,14 +35,14 @@ def _sort_and_keep(
     if keys is None:
         order = order_by_network(comparator, rows)
     elif len(keys) > 1:
-        order = sorting.argsort(keys)
+        order = row_order.argsort(keys)
     elif k < rows[0].shape[1]:
-        order = sorting.top_k(keys[0].rows, k, keys[0].descending)
+        order = row_order.top_k(keys[0].rows, k, keys[0].descending)
     else:
-        in_order, order = sorting.sort(keys[0])
-        results = [in_order if x is keys[0].rows else sorting.permute(x, order) for x in rows]
+        in_order, order = row_order.sort(keys[0])
+        results = [in_order if x is keys[0].rows else row_order.permute(x, order) for x in rows]
         return [_from_rows(result, shape, axis) for result in results]
-    return [_from_rows(sorting.permute(x, order[:, :k]), shape, axis) for x in rows]
+    return [_from_rows(row_order.permute(x, order[:, :k]), shape, axis) for x in rows]
 
 
 @decomposes("sort_by")
@@ -55,5 +55,5 @@ def sort_by(
 @decomposes("top_k")
 def top_k(out: Value, x: Value, *, outputs: Outputs, largest: bool) -> Value:
     rows, shape = _as_rows(x, -1), outputs[0].shape
-    order = sorting.top_k(rows, shape[-1], largest)
-    return bundle([sorting.permute(rows, order).reshape(*shape), order.reshape(*shape)])
+    order = row_order.top_k(rows, shape[-1], largest)
+    return bundle([row_order.permute(rows, order).reshape(*shape), order.reshape(*shape)])

@@ -24,6 +24,11 @@ class Match(NamedTuple):
     build: Callable[..., Value]
 
 
+def replacing(old: Value, new: Value) -> Match:
+    """`new` may be made of any values of the graph that do not depend on `old`."""
+    return Match(old, [new], lambda x: x)
+
+
 class Users:
     def __init__(self, graph: Graph) -> None:
         self.results = set(graph.results)

@@ -2,31 +2,15 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any
-
-import numpy as np
-
 from xla_lowering.ir import layout as layouts
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.dtypes import BOOL, F32, F64, HALVES
+from xla_lowering.ir.evaluate import evaluate
 from xla_lowering.ir.layout import Layout
-from xla_lowering.ir.value import ELEMENTWISE, SHIFTS, Value, make, simplifies
+from xla_lowering.ir.value import COMPARISONS, ELEMENTWISE, SHIFTS, Value, make, simplifies
 
-_EXACT = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negate": operator.neg,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-}
+# The ops whose result is the same number on every machine.
+_EXACT = COMPARISONS | {"add", "subtract", "multiply", "negate", "and", "or", "xor", "not"}
 _DEEPEST_VIEW = 16  # Each of a long chain of appends must not search all before it.
 # What arithmetic means on booleans.
 _LOGICAL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", "subtract": "xor"}
@@ -108,23 +92,15 @@ def boolean_reduction(out: Value, x: Value, *, kind: str, axes: tuple[int, ...])
     return ops.reduce(x, _LOGICAL[kind], axes) if x.dtype is BOOL and kind in _LOGICAL else None
 
 
-@simplifies(*_EXACT, "maximum", "minimum")
+@simplifies(*_EXACT, "maximum", "minimum", "divide", "sqrt")
 def fold_scalars(out: Value, *operands: Value) -> Value | None:
     if out.shape or not all(x.op == "constant" and x.dtype.acl is not None for x in operands):
         return None
-    function: Any = _EXACT.get(out.op)
-    if function is None and out.dtype.is_integer:
-        function = max if out.op == "maximum" else min
-    with np.errstate(all="ignore"):
-        return function and ops.constant(function(*map(ops.scalar_of, operands)), out.dtype)
-
-
-@simplifies("divide", "sqrt")
-def fold_float_scalars(out: Value, *operands: Value) -> Value | None:
-    if out.shape or out.dtype not in (F32, F64) or any(x.op != "constant" for x in operands):
+    if out.op in ("maximum", "minimum") and not out.dtype.is_integer:
         return None
-    with np.errstate(all="ignore"):
-        return ops.constant(getattr(np, out.op)(*map(ops.scalar_of, operands)), out.dtype)
+    if out.op in ("divide", "sqrt") and out.dtype not in (F32, F64):
+        return None
+    return ops.constant(evaluate(out, *map(ops.scalar_of, operands)), out.dtype)
 
 
 @simplifies("convert", "bitcast")
@@ -137,12 +113,7 @@ def fold_conversion(out: Value, x: Value) -> Value | None:
         return None
     if out.op == "bitcast":
         return make("constant", [], out.dtype, (), **x.attrs)
-    array = ops.array_of(x)
-    saturates = x.dtype.is_float and out.dtype.is_integer
-    if saturates and not out.dtype.lowest <= float(array) <= out.dtype.highest:
-        return None
-    with np.errstate(all="ignore"):
-        return ops.constant(array.astype(out.dtype.numpy), out.dtype)
+    return ops.constant(evaluate(out, ops.array_of(x)), out.dtype)
 
 
 @simplifies("convert")

@@ -26,6 +26,7 @@ from xla_lowering.plan.schedule import (
     replaced_by,
 )
 from xla_lowering.program import Lane
+from xla_lowering.streams import Streams
 from xla_lowering.target import Target
 
 _MARGIN = 2  # On the time of a side stream's step, since the model may be out by as much.
@@ -121,9 +122,8 @@ class _Playout:
         self._link(replaces)
         self._priority = self._priorities()
         self._ready = sorted((self._priority[s], s) for s in steps if not self._awaited[s])
-        self._flights: dict[Lane, collections.deque[tuple[float, Value]]] = {}
+        self._streams = Streams[Value]()
         self._order: dict[Value, None] = {}
-        self._clock = 0.0
 
     def _link(self, replaces: Mapping[Value, list[Owner]]) -> None:
         readers: dict[Owner, list[Value]] = collections.defaultdict(list)
@@ -155,15 +155,16 @@ class _Playout:
         return {step: (start[step], i) for i, step in enumerate(self._steps)}
 
     def run(self) -> list[Value]:
+        queues = self._streams.pending.values()
         for oldest in self._steps:
             while oldest not in self._order:
-                self._land(self._clock)
+                self._land(self._streams.clock)
                 if (step := self._choose(oldest)) is not None:
                     self._start(step)
                 else:
-                    self._land(min(queue[0][0] for queue in self._flights.values() if queue))
+                    self._land(min(queue[0].end for queue in queues if queue))
             self._surplus.reach(oldest)
-        self._land(max((queue[-1][0] for queue in self._flights.values() if queue), default=0))
+        self._land(max((queue[-1].end for queue in queues if queue), default=0))
         return list(self._order)
 
     def _choose(self, oldest: Value) -> Value | None:
@@ -171,7 +172,7 @@ class _Playout:
         surplus = self._surplus
         while self._ready and self._ready[0][1] in self._order:
             heapq.heappop(self._ready)
-        if surplus.nbytes > surplus.budget and any(self._flights.values()):
+        if surplus.nbytes > surplus.budget and not self._streams.are_idle:
             return None
         if self._ready:
             best = self._ready[0][1]
@@ -182,21 +183,16 @@ class _Playout:
     def _start(self, step: Value) -> None:
         self._order[step] = None
         self._surplus.start(step)
-        if lane := lane_of(step):
-            queue = self._flights.setdefault(lane, collections.deque())
-            begin = max(self._clock, queue[-1][0] if queue else 0)
-            queue.append((begin + self._durations[step], step))
-        else:
-            self._clock += self._durations[step]
+        self._streams.start(step, lane_of(step), self._durations[step])
         self._release(self._followers[step])
 
     def _land(self, time: float) -> None:
         """Waits for all that is over by then."""
-        self._clock = max(self._clock, time)
-        for lane, queue in self._flights.items():
+        for lane, queue in self._streams.pending.items():
             over = []
-            while queue and queue[0][0] <= time:
-                over.append(step := queue.popleft()[1])
+            while queue and queue[0].end <= time:
+                step, _ = self._streams.wait(lane)
+                over.append(step)
                 self._surplus.finish(step)
                 self._release(self._waiters[step])
             if over:

@@ -5,27 +5,19 @@ That has many spellings, so the arithmetic is not matched but tried, on each of 
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import FLOATS
+from xla_lowering.ir.evaluate import EVALUATED, evaluate
 from xla_lowering.ir.layout import Layout
-from xla_lowering.ir.value import SHIFTS, Value
+from xla_lowering.ir.value import Value
 
 _BYTES = np.arange(256)[:, None]
 _UNSIGNED = _BYTES >> np.array([0, 4]) & 15
 _MOST_NODES = 48
-# fmt: off
-_FUNCTIONS: dict[str, Any] = {
-    "add": np.add, "subtract": np.subtract, "multiply": np.multiply,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "lt": np.less, "le": np.less_equal, "select": np.where, "convert": np.copy, "bitcast": np.copy,
-    "shift_left": np.left_shift,
-    "shift_right_logical": np.right_shift, "shift_right_arithmetic": np.right_shift,
-}
-# fmt: on
 
 
 class Nibbles(NamedTuple):
@@ -40,44 +32,32 @@ class _Unlike(Exception):
     pass
 
 
-def _wrapped(numbers: Any, bits: int, signed: bool) -> Any:
-    least = -signed << bits - 1
-    return (numbers - least) % (1 << bits) + least
-
-
 class _Trial:
     """Gives each node a table, with a row for each byte and a column for each of a pair."""
 
     def __init__(self, count: int) -> None:
         self.count, self.sources, self._visits = count, set[Value](), 0
 
-    def table(self, x: Value) -> Any:
+    def table(self, x: Value) -> np.ndarray:
         self._visits += 1
         if x.op == "convert" and x.dtype in FLOATS and x.operands[0].dtype.is_integer:
-            numbers = self.table(x.operands[0])
+            numbers = self.table(x.operands[0]).astype(np.int64)
             if abs(numbers).max() <= 256:
                 return numbers
-        elif x.dtype.kind in "biu" and x.dtype.bits <= 32 and self._visits <= _MOST_NODES:
-            return _wrapped(np.int64(self._unwrapped(x)), x.dtype.bits, x.dtype.kind == "i")
-        raise _Unlike
-
-    def _unwrapped(self, x: Value) -> Any:
+        if x.dtype.kind not in "biu" or x.dtype.bits > 32 or self._visits > _MOST_NODES:
+            raise _Unlike
         if (known := ops.scalar_of(x)) is not None:
-            return int(known)
+            return np.asarray(known)
         if x.op in ("constant", "iota") and x.size == 2:
-            return np.arange(2) if x.op == "iota" else ops.array_of(x).ravel()
+            return np.arange(2, dtype=x.dtype.numpy) if x.op == "iota" else ops.array_of(x).ravel()
         if x.op == "view" and self._keeps_places(x):
             return self.table(x.base)
-        if x.op in _FUNCTIONS and not any(each.dtype.is_float for each in x.operands):
-            tables = [self.table(each) for each in x.operands]
-            if x.op in SHIFTS:
-                tables[0] = _wrapped(tables[0], x.dtype.bits, x.op.endswith("arithmetic"))
-                tables[1] = np.minimum(_wrapped(tables[1], x.dtype.bits, False), 32)
-            return _FUNCTIONS[x.op](*tables)
+        if x.op in EVALUATED and not any(each.dtype.is_float for each in x.operands):
+            return evaluate(x, *map(self.table, x.operands))
         if x.dtype.bits != 8 or x.size != self.count:
             raise _Unlike
         self.sources.add(x)
-        return _BYTES
+        return _BYTES.astype(x.dtype.numpy)
 
     def _keeps_places(self, x: Value) -> bool:
         """Whether it reshapes, or repeats each byte for its pair, or a pair for each byte."""
@@ -95,12 +75,12 @@ def nibbles_of(x: Value) -> Nibbles | None:
     trial = _Trial(x.size // 2)
     is_stack = x.op == "concatenate" and x.attrs["axis"] == x.rank - 1
     try:
-        parts = [trial.table(each) for each in (x.operands if is_stack else [x])]
+        parts = [trial.table(each).astype(np.int64) for each in (x.operands if is_stack else [x])]
     except _Unlike:
         return None
     table = np.hstack([np.broadcast_to(each, (256, 2 // len(parts))) for each in parts])
     for flipped, shift in ((0, 0), (0x88, 0), (0x88, 8)):
-        expected = _wrapped(_UNSIGNED ^ flipped, 4, signed=True) + shift
+        expected = ((_UNSIGNED ^ flipped) + 8) % 16 - 8 + shift
         if len(trial.sources) == 1 and (table == expected).all():
             return Nibbles(trial.sources.pop(), flipped, shift)
     return None

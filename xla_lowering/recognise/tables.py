@@ -1,9 +1,7 @@
 """The tables that the modules of this package add their rules and finders to."""
 
 from xla_lowering.ir.matching import Finders
-from xla_lowering.ir.value import Rules
 
-loops = Rules()
 # A formula in arithmetic alone, and then one that is made of such formulas and of products.
 formulas = Finders()
 layers = Finders()

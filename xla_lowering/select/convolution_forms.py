@@ -6,7 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
-from xla_lowering.decompose import parts, windows
+from xla_lowering.decompose import parts, sliding_windows
 from xla_lowering.decompose.matmul import exact_depth, working_type
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import control, dtypes, ops, views
@@ -52,7 +52,7 @@ def _fit_padding(x: Value, window: Window) -> tuple[Value, Window]:
             low = high = 0
         beforehand.append(slide._replace(low=slide.low - low, high=slide.high + spare - high))
         left.append(slide.unpadded()._replace(low=low, high=high))
-    return windows.pad(x, 0, _whole(tuple(beforehand))), tuple(left)
+    return sliding_windows.pad(x, 0, _whole(tuple(beforehand))), tuple(left)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Convolution:
         for form in (self._as_transposed, self._as_forward) if on_cube else ():
             if (result := form(x, kernel)) is not None:
                 return result
-        return self._as_products(windows.pad(x, 0, _whole(self.window)), kernel)
+        return self._as_products(sliding_windows.pad(x, 0, _whole(self.window)), kernel)
 
     def _space(self, x: Value) -> Shape:
         return result_shape(x.shape[2:], self.window)
@@ -113,7 +113,7 @@ class Convolution:
             return self._make("convolution", x, kernel, shape, window)
 
         axis = x.shape.index(max(x.shape))
-        slide, x = _whole(window)[axis].unpadded(), windows.pad(x, 0, _whole(window))
+        slide, x = _whole(window)[axis].unpadded(), sliding_windows.pad(x, 0, _whole(window))
         unpadded = dataclasses.replace(self, window=tuple(s.unpadded() for s in window))
         most = slide.positions(_MOST_EXTENT)
         starts = range(0, shape[axis] * slide.stride, most * slide.stride)
@@ -181,7 +181,7 @@ class Convolution:
         if elements > _MOST_PATCH_ELEMENTS and max(kernel.shape[2:]) > 1:
             return self._in_steps(padded, kernel, space, elements)
         grouped = padded.reshape(batch, self.groups, -1, *padded.shape[2:])
-        patches = windows.patches(grouped, (Slide(), *_whole(window)))
+        patches = sliding_windows.patches(grouped, (Slide(), *_whole(window)))
         positions, within = range(3, 3 + rank), range(6 + rank, patches.rank)
         rows = patches.transpose([1, 0, *positions, 2, *within, *range(3 + rank, 6 + rank)])
         columns = kernel.reshape(self.groups, -1, math.prod(kernel.shape[1:])).transpose([0, 2, 1])

@@ -24,9 +24,7 @@ from xla_lowering.select.tables import selects
 from xla_lowering.target import OPERATORS, Chip
 
 
-@selects(
-    "while", "repeat", "case", "host", "kernel", "collective", "user_call", "handler", priority=1
-)
+@selects("while", "repeat", "case", "host", "kernel", "collective", "user_call", "handler")
 def whole_arrays(out: Value, *operands: Value, **_: Any) -> Value | None:
     whole = tuple(map(dense, operands))
     return None if whole == operands else remake(out, whole)

@@ -6,9 +6,9 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from xla_lowering.decompose import windows
+from xla_lowering.decompose import sliding_windows
+from xla_lowering.decompose.reduce_window import reduce_without_pooling
 from xla_lowering.decompose.select_and_scatter import unpool_by_comparing
-from xla_lowering.decompose.window import reduce_without_pooling
 from xla_lowering.ir import control, ops, views
 from xla_lowering.ir.attributes import Slide, Window
 from xla_lowering.ir.dtypes import F16, I32, DType
@@ -90,7 +90,7 @@ def _fitted(x: Value, kind: str, window: Window) -> tuple[Value, Pooling | None]
     """`x`, padded beforehand if the operators cannot pad it so."""
     if pooling := Pooling.of(x.shape, window):
         return x, pooling
-    padded = windows.pad(x, ops.identity(kind, x.dtype), window)
+    padded = sliding_windows.pad(x, ops.identity(kind, x.dtype), window)
     return padded, Pooling.of(padded.shape, tuple(slide.unpadded() for slide in window))
 
 

@@ -147,7 +147,7 @@ def _call(x: Value, weights: _Stored, tables: Sequence[Value]) -> Value:
     return y[:rows, ::step]
 
 
-@selects("repeat")
+@selects("repeat", priority=-1)
 def aligned_nibbles(
     out: Value, *operands: Value, regions: Regions, slices: Sequence[Slice | None], **_: Any
 ) -> Value | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xla_lowering.decompose.sorting import permute
+from xla_lowering.decompose.row_order import permute
 from xla_lowering.errors import Unsupported
 from xla_lowering.ir.dtypes import F32, I32, I64
 from xla_lowering.ir.value import Type, Value, bundle, make_many

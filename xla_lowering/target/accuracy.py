@@ -1,4 +1,4 @@
-"""How far the cost model can be trusted. tests/xla_lowering/test_costs.py derives all of this."""
+"""How far the cost model can be trusted, as tests/xla_lowering/target/test_costs.py derives it."""
 
 from __future__ import annotations
 

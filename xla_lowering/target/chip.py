@@ -1,8 +1,8 @@
 """A chip, and the cost model.
 
 A kernel costs its start, and then the time of its units, which work side by side: the cube, the
-vector cores and the memory. tests/xla_lowering/profiles holds the times from real cards that the
-parameters are fitted to, and those that test them.
+vector cores and the memory. tests/xla_lowering/target/profiles holds the times from real cards
+that the parameters are fitted to, and those that test them.
 """
 
 from __future__ import annotations

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_npu._src.aclnn import aclnn
 from jax_npu._src.check.case import Case
-from jax_npu._src.custom.call import aclnn
 from xla_lowering.ir.dtypes import F32, I32
 from xla_lowering.target import OPERATORS
 

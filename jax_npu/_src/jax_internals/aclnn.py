@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 from jax._src import core, dispatch, dtypes, ffi
 from jax._src.export import _export
 from jax._src.interpreters import ad, batching, mlir
 
-if TYPE_CHECKING:
-    from jax_npu._src.custom.call import Call
+from jax_npu._src.custom.call import Call
 
 _TARGET = "npu.aclnn"
 

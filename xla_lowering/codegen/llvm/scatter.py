@@ -8,7 +8,7 @@ from xla_lowering.codegen.llvm.builder import Reg
 from xla_lowering.codegen.llvm.elements import Elements, Reader
 from xla_lowering.codegen.llvm.index import Index, Lanes
 from xla_lowering.codegen.llvm.whole import WholeKernel, counter
-from xla_lowering.decompose.scattering import Rows
+from xla_lowering.decompose.row_updates import Rows
 from xla_lowering.ir import ops
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import ELEMENTWISE, Value, make

@@ -1,0 +1,1 @@
+"""Early rewrites of collectives. They know no chip, so all processes agree on their order."""

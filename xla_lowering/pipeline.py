@@ -19,6 +19,7 @@ from xla_lowering.host import HostFunction
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.spec import Level
+from xla_lowering.ir.value import Value
 from xla_lowering.ir.verify import verify
 from xla_lowering.loops import loop_rules
 from xla_lowering.plan.assemble import assemble
@@ -27,18 +28,23 @@ from xla_lowering.plan.placement import place
 from xla_lowering.plan.storage import Plan, Setting
 from xla_lowering.plan.verify import verify_plan
 from xla_lowering.program import Program, Signature
-from xla_lowering.recognise import recognise
+from xla_lowering.provenance import Note
+from xla_lowering.recognise import Judge, recognise
+from xla_lowering.recognise.quantised import has_bytes
+from xla_lowering.reference import verify_formula
 from xla_lowering.report import Report
 from xla_lowering.select.attention import pays_on_the_host
 from xla_lowering.select.layouts import arrange
 from xla_lowering.target import Target
 
 if TYPE_CHECKING:
-    from xla_lowering.codegen.hfusion import Judge, Twin
+    from xla_lowering.codegen.hfusion import Judge as KernelJudge
+    from xla_lowering.codegen.hfusion import Twin
     from xla_lowering.codegen.hfusion.bishengir import Bishengir
 
 
 Observer = Callable[[str, Callable[[], str]], None]
+Noting = Callable[[Note | str], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Options:
     target: Target = dataclasses.field(default_factory=Target)
     bishengir: Bishengir | None = None  # Makes a card's fused kernels.
     verifies: bool = False  # The graph after each pass, and the plan.
-    judge: Judge | None = None  # Of each of those kernels.
+    judge: KernelJudge | None = None  # Of each of those kernels.
     notes: tuple[str, ...] = ()  # For the report.
     is_dry_run: bool = False  # The module may have constants whose values are not known.
 
@@ -73,7 +79,7 @@ def _unfused(graph: Graph, target: Target) -> Twin:
     return Twin(assembled.program, len(report.device_kernels), seconds)
 
 
-def _fuse(graph: Graph, options: Options, note: Callable[[str], None]) -> Graph:
+def _fuse(graph: Graph, options: Options, note: Noting) -> Graph:
     graph = select.absorb_biases(graph, options.target)
     # The emitters take a while to load.
     if options.bishengir:
@@ -87,13 +93,29 @@ def _fuse(graph: Graph, options: Options, note: Callable[[str], None]) -> Graph:
     return llvm.fuse(graph)
 
 
-def _raise(graph: Graph, target: Target) -> Graph:
-    if not target.is_host:
-        # A fused kernel moves no more than the library's AdamW, and takes a schedule too.
-        return recognise(graph, lambda op: not (target.fuses and op == "adam"))
-    if not pays_on_the_host(graph):  # Its kernels outrun all of the simulator's other composites.
-        return graph
-    return recognise(graph, lambda op: op in ("softmax", "attention"))
+def _recognise(graph: Graph, options: Options, note: Noting) -> Graph:
+    target, refusal = options.target, select.refusal(options.target)
+    # A fused kernel moves no more than the library's AdamW, and takes a schedule too.
+    wants = lambda name: not (target.fuses and name == "Adam")
+    if target.is_host:  # Its kernels outrun all the simulator's other composites.
+        is_useful = {"attention": pays_on_the_host(graph), "a quantised product": has_bytes(graph)}
+        wants = lambda name: is_useful.get(name, False)
+    judge = Judge(
+        wants,
+        lambda node: None if _may_wait(options, node) else refusal(node),
+        note,
+        verify_formula if options.verifies else None,
+    )
+    return recognise(graph, judge)
+
+
+def _may_wait(options: Options, node: Value) -> bool:
+    """Whether a card's fused kernel may take the composite, with its neighbours."""
+    if not options.bishengir:
+        return False
+    from xla_lowering.codegen.hfusion.policy import may_hold
+
+    return may_hold(node)
 
 
 def _communicate(graph: Graph, signature: Signature) -> Graph:
@@ -105,18 +127,15 @@ def _communicate(graph: Graph, signature: Signature) -> Graph:
 
 
 def _passes(
-    options: Options, signature: Signature, note: Callable[[str], None]
+    options: Options, signature: Signature, note: Noting
 ) -> Iterator[tuple[str, Callable[[Graph], Graph], Level]]:
     """Each with its name, and the highest level of op that it leaves."""
     target, given = options.target, functools.partial
     yield "canonicalise", Pass(canonicalises.then(loop_rules)), Level.STRUCTURED
     yield "communicate", given(_communicate, signature=signature), Level.STRUCTURED
-    yield "raise", given(_raise, target=target), Level.STRUCTURED
-    waits, left = None, Level.PRIMITIVE
-    if options.bishengir:
-        from xla_lowering.codegen.hfusion.policy import may_hold
-
-        waits, left = may_hold, Level.STRUCTURED
+    yield "recognise", given(_recognise, options=options, note=note), Level.STRUCTURED
+    waits = given(_may_wait, options) if options.bishengir else None
+    left = Level.STRUCTURED if waits else Level.PRIMITIVE
     yield "lower", given(select.lower_structured, target=target, note=note, waits=waits), left
     yield "emulate", emulate, left
     if not target.is_host:
@@ -131,7 +150,7 @@ def compile_module(module: Any, options: Options, observe: Observer = lambda *_:
     """Compiles an MLIR module. `observe` gets each stage's name, and a function for its text."""
     graph, signature = import_module(module, options.is_dry_run)
     observe("import", graph.__str__)
-    notes = list(options.notes)
+    notes: list[Note | str] = [*options.notes]
     for name, run, level in _passes(options, signature, notes.append):
         graph = run(graph)
         observe(name, graph.__str__)

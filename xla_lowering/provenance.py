@@ -1,4 +1,4 @@
-"""Where a Program's memory came from in the user's source. Only the report reads this."""
+"""Where a Program's memory and its slow paths are in the user's source, for the report."""
 
 from __future__ import annotations
 
@@ -20,6 +20,15 @@ class Temporary(NamedTuple):
     array: Array
     first: Step
     last: Step
+
+
+class Note(NamedTuple):
+    """Says that a formula runs op by op."""
+
+    formula: str
+    reason: str
+    source: str
+    steps: frozenset[str]  # The sources of its ops, which give its cost.
 
 
 class Provenance(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.numpy import bfloat16, float16, float32
 
-from xla_lowering.recognise import blocks
+from xla_lowering.recognise.attention import chunked
 from xla_lowering.select import attention
 
 # Batch, heads, their groups of queries, queries, keys, and the widths of keys and of values.
@@ -117,7 +117,7 @@ def _however_small():
     """Has the simulator's fused mode look for attention, and the rest go in blocks."""
     with (
         mock.patch.object(attention, "_FEWEST_ON_THE_HOST", 0),
-        mock.patch.multiple(blocks, _MOST_SCORES=40, _FEWEST_QUERIES=3),
+        mock.patch.multiple(chunked, _MOST_SCORES=40, _FEWEST_QUERIES=3),
     ):
         yield
 

@@ -11,13 +11,15 @@ SHARED = {"errors", "families", "host", "program", "provenance", "streams"}
 MAY_IMPORT = {
     "ir": set(),
     "frontend": {"ir"},
-    "recognise": {"ir"},
+    "algebra": {"ir"},
+    "recognise": {"ir", "algebra"},
     "loops": {"ir"},
     "collectives": {"ir"},
     "decompose": {"ir"},
+    "reference": {"ir", "decompose"},
     "target": {"ir"},
     "codegen": {"ir", "target", "decompose"},
-    "select": {"ir", "target", "recognise", "decompose", "codegen"},
+    "select": {"ir", "algebra", "target", "recognise", "decompose", "codegen"},
     "plan": {"ir", "target", "select"},
     "report": {"ir", "target"},
 }

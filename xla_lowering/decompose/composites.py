@@ -1,4 +1,4 @@
-"""What each composite is, for where the library's operator cannot be used."""
+"""The composites that a fused kernel may hold, in the ops that it is made of."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import math
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import dtypes, ops, views
 from xla_lowering.ir.spec.composites import Gate
-from xla_lowering.ir.spec.definition import Axes, Outputs
-from xla_lowering.ir.value import Value, bundle
+from xla_lowering.ir.spec.definition import Axes
+from xla_lowering.ir.value import Value
 
 _LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
 
@@ -67,32 +67,3 @@ def softmax_gradient(out: Value, cotangent: Value, result: Value, *, axes: Axes)
     if out.op == "softmax_gradient":
         return (y * (g - along_rows(g * y, "add", axes))).astype(out.dtype)
     return (g - ops.apply("exponential", y) * along_rows(g, "add", axes)).astype(out.dtype)
-
-
-def _mean(rows: Value) -> Value:
-    return ops.reduce(rows, "add", [1])[:, None] / rows.shape[1]
-
-
-@decomposes("norm")
-def norm(
-    out: Value, x: Value, *affine: Value, outputs: Outputs, centred: bool, epsilon: float
-) -> Value:
-    means = [_mean(widened(x))] * centred
-    y = widened(x) - means[0] if centred else widened(x)
-    y *= (rstd := ops.apply("rsqrt", _mean(y * y) + epsilon))
-    for op, vector in zip(("multiply", "add"), affine):
-        y = ops.apply(op, y, widened(vector))
-    return bundle([y.astype(x.dtype), *means, rstd])
-
-
-@decomposes("norm_gradient")
-def norm_gradient(
-    out: Value, cotangent: Value, x: Value, *rest: Value, outputs: Outputs, centred: bool
-) -> Value:
-    (rstd, *weight), g = rest[centred:], widened(cotangent)
-    unit = (widened(x) - rest[0] if centred else widened(x)) * rstd
-    scaled = g * widened(weight[0]) if weight else g
-    dx = scaled - unit * _mean(scaled * unit)
-    dx = (dx - _mean(scaled) if centred else dx) * rstd
-    results = dx, ops.reduce(g * unit, "add", [0]), ops.reduce(g, "add", [0])
-    return bundle([each.astype(of.dtype) for each, of in zip(results, outputs)])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import control, dtypes, ops
 from xla_lowering.ir.attributes import Contraction, Precision
 from xla_lowering.ir.dtypes import BOOL, DType
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.value import Value, make
 
 _LEAST_DEPTH = 256  # A product is cut into pieces no shorter than this,
 _LEAST_SIDE = 8  # and converted to floats only if that many results share each element.
@@ -86,6 +87,11 @@ def dot_general(
         precision,
     )
     return product.astype(dtype).reshape(*shape)
+
+
+@decomposes("quantised_dot")
+def of_floats(out: Value, a: Value, b: Value, *_: Value, of: object, **attrs: Any) -> Value:
+    return make("dot_general", [a, b], *out.type, **attrs)
 
 
 @decomposes("matmul")

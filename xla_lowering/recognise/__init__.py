@@ -1,22 +1,96 @@
-"""Raises what is spelled out to what it means: a loop's slices, and formulas as composites.
+"""Finds the formulas that a library computes in one launch, however a program spells them.
 
-It goes by structure alone, and knows no chip. Each family's module adds to `tables`.
+Each module states one family as its mathematics, and `algebra` compares normal forms. This package
+knows no chip: a `Judge` says which composites the target takes, and the rest stay as they were.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
 
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+from xla_lowering.algebra.writer import Unwritable
 from xla_lowering.families import load_families
-from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.graph import CreatedBefore, Graph, ancestors
+from xla_lowering.ir.matching import Finders, Match, Users, replacing
 from xla_lowering.ir.rewrite import Pass
-from xla_lowering.recognise.axes import tidies_axes
-from xla_lowering.recognise.tables import formulas, layers
+from xla_lowering.ir.value import Value
+from xla_lowering.provenance import Note
+from xla_lowering.recognise.exponentials import is_row_maximum
+from xla_lowering.recognise.finding import STAGES, Finder, Formulas, Found, Miss
 
 load_families(__name__)
 
 
-def recognise(graph: Graph, wanted: Callable[..., bool]) -> Graph:
-    """Finds each composite whose name is `wanted`."""
-    graph = Pass(tidies_axes)(graph)
-    for finders in (formulas, layers):
-        graph = Pass(finders=finders.where(wanted))(graph)
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    wants: Callable[[str], bool]  # A formula, by its name.
+    refusal: Callable[[Value], str | None]  # Says why the target cannot take a new node.
+    note: Callable[[Note], None]
+    # It gets a formula's name, its replacements and its inputs, and raises if they differ.
+    verify: Callable[..., None] | None = None
+
+
+def recognise(graph: Graph, judge: Judge) -> Graph:
+    search = _Search(judge)
+    for stage in STAGES:
+        graph = Pass(finders=search.finders(stage))(graph)
+    remaining = set(_steps(graph)) if search.misses else set()
+    for name, start, miss in search.misses:
+        if miss.step is None or (miss.step.op, miss.step.source) in remaining:
+            steps = frozenset(str(node.source) for node in miss.nodes)
+            judge.note(Note(name, miss.reason, str(start.source), steps))
     return graph
+
+
+def _steps(graph: Graph) -> Iterator[tuple[str, object]]:
+    yield from ((node.op, node.source) for node in graph.nodes)
+    for region in graph.regions:
+        yield from _steps(region)
+
+
+class _Search:
+    def __init__(self, judge: Judge) -> None:
+        self._judge, self.misses = judge, list[tuple[str, Value, Miss]]()
+        self._taken: set[tuple[Finder, Value]] = set()  # A formula may have several starts.
+
+    def finders(self, stage: Formulas) -> Finders:
+        wanted = {x: name for x, name in stage.names.items() if self._judge.wants(name)}
+        bound = {x: functools.partial(self._matches, x, name) for x, name in wanted.items()}
+        by_op = {op: [bound[x] for x in stage[op] if x in bound] for op in stage}
+        return Finders({op: finders for op, finders in by_op.items() if finders})
+
+    def _matches(self, finder: Finder, name: str, start: Value, users: Users) -> list[Match]:
+        found = None
+        try:
+            if (finder, start) not in self._taken:
+                found = self._first_accepted(name, start, CreatedBefore(), finder(start, users))
+        except (Miss, Unwritable) as miss:
+            self.misses.append((name, start, miss if isinstance(miss, Miss) else Miss(str(miss))))
+        except Exception as error:
+            if self._judge.verify:
+                error.add_note(f"in the search for {name}, at {start.source}")
+                raise
+            self.misses.append((name, start, Miss(f"the search has a bug of ours: {error!r}")))
+        if found is None:
+            return []
+        if self._judge.verify:
+            self._judge.verify(name, found.replacements, found.inputs)
+        if found.step is not None:
+            reason = "its steps are needed by a gradient that was not found, or by other arithmetic"
+            self.misses.append((f"some of {name}", start, Miss(reason, found.nodes, found.step)))
+        self._taken.update((finder, node) for node in found.nodes if is_row_maximum(node))
+        return [replacing(node, new) for node, new in found.replacements.items()]
+
+    def _first_accepted(
+        self, name: str, start: Value, old: CreatedBefore, outcomes: Iterable[Found | Miss]
+    ) -> Found | None:
+        for outcome in outcomes:
+            if isinstance(outcome, Found):
+                new = ancestors(outcome.replacements.values(), stop=old)
+                if not (reason := next(filter(None, map(self._judge.refusal, new)), None)):
+                    return outcome
+                outcome = Miss(reason, outcome.nodes)
+            self.misses.append((name, start, outcome))
+        return None

@@ -2,122 +2,133 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F16, F32, FLOATS
-from xla_lowering.ir.matching import Match, Users, other_than
-from xla_lowering.ir.spec.composites import Gate
-from xla_lowering.ir.value import ELEMENTWISE, Value, make
-from xla_lowering.recognise.algebra import Algebra, symbol
-from xla_lowering.recognise.polynomial import Polynomial
-from xla_lowering.recognise.tables import formulas
+from xla_lowering.algebra.elements import Axes, Element, on_axes
+from xla_lowering.algebra.forms import Form, atom, erf, exp, tanh
+from xla_lowering.algebra.reader import Algebra, Gradient
+from xla_lowering.algebra.variables import behind, uses
+from xla_lowering.ir.dtypes import F32, FLOATS
+from xla_lowering.ir.matching import Users
+from xla_lowering.ir.value import Value, make
+from xla_lowering.recognise.finding import Found, formulas
 
-X, GATE, BELL = symbol("x"), symbol("gate", positive=True), symbol("exp(-x^2 / 2)")
-TANH = symbol("tanh")
 _LINEAR, _CUBIC = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+_ROOT_HALF = math.sqrt(0.5)
 
 
-class Gated(NamedTuple):
-    gate: Polynomial
-    slope: Polynomial  # The gate's derivative.
-    name: Gate
+class Gate(NamedTuple):
+    value: Form
+    slope: Form
 
 
-SILU = Gated(GATE, GATE * (1 - GATE), "silu")
-GELU = Gated(GATE, BELL * (2 * math.pi) ** -0.5, "gelu")
-TANH_GELU = Gated(
-    0.5 * (1 + TANH), 0.5 * (1 - TANH**2) * (_LINEAR + 3 * _CUBIC * X**2), "tanh_gelu"
-)
+def _sigmoid(x: Form) -> Gate:
+    value = 1 / (1 + exp(-x))
+    return Gate(value, value * (1 - value))
 
 
-def _make(op: str, gated: Gated, like: Value, *operands: Value) -> Value:
-    dtype = like.dtype if all(x.dtype is like.dtype for x in operands) else F32
-    result = make(op, [x.astype(dtype) for x in operands], dtype, like.shape, gate=gated.name)
-    return result.astype(like.dtype)
+def _normal(x: Form) -> Gate:
+    return Gate((1 + erf(x * _ROOT_HALF)) / 2, exp(x**2 * -0.5) / math.sqrt(2 * math.pi))
 
 
-def _matches(algebra: Algebra, users: Users, gated: Gated) -> Iterator[Match]:
-    result, derivative = X * gated.gate, gated.gate + X * gated.slope
-    gradient_at = algebra.gradient_finder(users, lambda g: g * derivative)
-    for node, form in algebra.follow(users):
-        if form.agrees_with(result):
-            yield Match(node, [algebra.x], functools.partial(_make, "gated", gated, node))
-        elif gradient := gradient_at(node):
-            yield gradient.match(functools.partial(_make, "gated_gradient", gated, node), algebra.x)
-        else:
+def _nearly_normal(x: Form) -> Gate:
+    t = tanh(_LINEAR * x + _CUBIC * x**3)
+    return Gate((1 + t) / 2, (1 - t**2) * (_LINEAR + 3 * _CUBIC * x**2) / 2)
+
+
+_GATES: dict[str, Callable[[Form], Gate]]
+_GATES = {"silu": _sigmoid, "gelu": _normal, "tanh_gelu": _nearly_normal}
+_TRANSCENDENTAL = "exponential", "exp2", "logistic", "tanh", "erf", "erfc"
+
+
+class _Pointwise(Algebra):
+    """It reads the nodes for x > 0. A program may branch on the sign, so the rest is checked."""
+
+    exact_numbers = 1, 0.5, _ROOT_HALF, _LINEAR, _CUBIC, 2 * _LINEAR, 2 * _CUBIC
+
+    def __init__(self, variable: Element, axes: Axes) -> None:
+        super().__init__(variable, axes)
+        self.x = self.forms[self.variable] = atom("positive", self.variable)
+
+    def is_everywhere(self, node: Element, function: Callable[[Form], Form]) -> bool:
+        cases = (self, self.assuming(-self.x), self.assuming(Form()))
+        return all(case.read(node).agrees_with(function(case.x)) for case in cases)
+
+    def holds_elsewhere(self, gradient: Gradient, derivative: Callable[[Form], Form]) -> bool:
+        node, g, others = gradient
+        cases = (self.assuming(-self.x), self.assuming(Form()))
+        return all(x.own_part(node, others).agrees_with(x.read(g) * derivative(x.x)) for x in cases)
+
+
+def _readings(start: Value, axes: Axes, users: Users) -> Iterator[tuple[_Pointwise, str]]:
+    """Yields each variable that makes `start` a part of some gate, with that gate's name."""
+    is_in_a_sum = any(x.op in ("add", "subtract") for x in uses(start, users, ("view", "convert")))
+    if start.dtype not in FLOATS or (start.op in _TRANSCENDENTAL[:2] and not is_in_a_sum):
+        return
+    for x in behind(Element.over(start.operands[0], axes), 6):
+        algebra = _Pointwise(x, axes)
+        algebra.places.add(Element.over(start, axes))
+        if x.value.dtype not in FLOATS or (place := algebra.define(start)) is None:
             continue
-        algebra.close(node)
+        own = _transcendentals(algebra.read(place))
+        gates = (name for name in _GATES if own == _transcendentals(_GATES[name](algebra.x).value))
+        yield from ((algebra, name) for name in gates)
 
 
-def _logit_of(denominator: Value) -> Value | None:
-    """The x for which this is 1 + exp(-x)."""
-    power = other_than(denominator, "add", 1)
-    if power is None or power.op != "exponential" or power.operands[0].op != "negate":
-        return None
-    return power.operands[0].operands[0] if power.dtype in FLOATS else None
+def _transcendentals(form: Form) -> set[object]:
+    """Returns the functions that a form is made of, with the sizes of the exponents in them."""
+    inner = [_transcendentals(x.of[1]) for x in form.atoms if x.kind == "group"]
+    pairs = (pair for monomial in form.terms for pair in monomial)
+    return {(x, abs(n)) for x, n in pairs if x.kind in ("exp", "erf")}.union(*inner)
 
 
-def _float16_logit_of(quotient: Value) -> Value | None:
-    """The x for which this is (1 if x >= 0 else e) / (1 + e), where e is exp(-|x|).
+@formulas("an activation", *_TRANSCENDENTAL, priority=1)
+def gated(start: Value, users: Users) -> list[Found]:
+    def find(axes: Axes) -> Iterator[Found]:
+        for algebra, name in _readings(start, axes, users):
+            if found := dict(_gated(algebra, name, users)):
+                yield Found(found, algebra.inside, algebra.inputs, start)
 
-    JAX 0.12 spells a sigmoid so in float16, where exp(-x) soon overflows.
-    """
-    numerator, denominator = quotient.operands
-    size = _logit_of(denominator)
-    if quotient.dtype is not F16 or size is None or (size.op, numerator.op) != ("abs", "select"):
-        return None
-    (x,), (test, one, power) = size.operands, numerator.operands
-    positive = test.op == "le" and ops.scalar_of(test.operands[0]) == 0 and test.operands[1] is x
-    same = ops.scalar_of(one) == 1 and power is other_than(denominator, "add", 1)
-    return x if positive and same else None
+    return on_axes(start.shape, (), lambda axes: list(find(axes)))
 
 
-@formulas("divide", makes="logistic")
-def sigmoid(node: Value, users: Users) -> Iterator[Match]:
-    one, denominator = node.operands
-    x = _logit_of(denominator) if ops.scalar_of(one) == 1 else _float16_logit_of(node)
-    if x is not None:
-        yield Match(node, [x], lambda x: make("logistic", [x], *x.type))
+def _gated(algebra: _Pointwise, name: str, users: Users) -> Iterator[tuple[Value, Value]]:
+    gate = functools.cache(_GATES[name])
+    result = lambda x: x * gate(x).value
+    derivative = functools.cache(lambda x: gate(x).value + x * gate(x).slope)
+    for node, _ in algebra.follow(users):
+        if algebra.repeats_a_result(node.value):
+            continue
+        if algebra.is_everywhere(node, result):
+            yield node.value, node.filled(_composite(algebra, node, "gated", gate=name))
+            algebra.close(node)
+            continue
+        gradient = algebra.gradient(node, lambda g: g * derivative(algebra.x))
+        if gradient and algebra.holds_elsewhere(gradient, derivative):
+            own = _composite(algebra, node, "gated_gradient", gradient.cotangent, gate=name)
+            yield node.value, gradient.replacement(own)
+            algebra.name(node)
+            algebra.close(node)
 
 
-@formulas("add", "divide", makes="gated")
-def silu(node: Value, users: Users) -> Iterator[Match]:
-    x, form = (_logit_of(node), GATE**-1) if node.op == "add" else (_float16_logit_of(node), GATE)
-    if x is not None:
-        algebra = Algebra(x, X)
-        algebra.inside[node] = form
-        yield from _matches(algebra, users, SILU)
+@formulas("sigmoid", "exponential", "exp2", "tanh", priority=1)
+def sigmoid(start: Value, users: Users) -> list[Found]:
+    def find(axes: Axes) -> Iterator[Found]:
+        for algebra in (each for each, name in _readings(start, axes, users) if name == "silu"):
+            for node, _ in algebra.follow(users):
+                if algebra.is_everywhere(node, lambda x: _sigmoid(x).value):
+                    new = node.filled(_composite(algebra, node, "logistic"))
+                    yield Found({node.value: new}, algebra.inside, algebra.inputs)
+                    return
+
+    return on_axes(start.shape, (), lambda axes: list(find(axes)))
 
 
-def _uses_within(node: Value, depth: int) -> Iterator[Value]:
-    """The operands of the arithmetic that leads to `node`, once for each use."""
-    for operand in node.operands if depth and node.op in ELEMENTWISE | {"erfc"} else ():
-        if ops.scalar_of(operand) is None:
-            yield operand
-            yield from _uses_within(operand, depth - 1)
-
-
-@formulas("tanh", makes="gated")
-def tanh_gelu(tanh: Value, users: Users) -> Iterator[Match]:
-    uses = collections.Counter(_uses_within(tanh, 6) if tanh.dtype in FLOATS else ())
-    for x in (value for value, count in uses.items() if count > 1):
-        algebra = Algebra(x, X)
-        if algebra.define(tanh.operands[0]).agrees_with(_LINEAR * X + _CUBIC * X**3):
-            algebra.inside[tanh] = TANH
-            yield from _matches(algebra, users, TANH_GELU)
-
-
-@formulas("erf", "erfc", makes="gated")
-def exact_gelu(error: Value, users: Users) -> Iterator[Match]:
-    sign, form = (1, 2 * GATE - 1) if error.op == "erf" else (-1, 2 * GATE)
-    for x in dict.fromkeys(_uses_within(error, 4) if error.dtype in FLOATS else ()):
-        algebra = Algebra(x, X)
-        if algebra.define(error.operands[0]).agrees_with(sign * math.sqrt(0.5) * X):
-            algebra.inside[error] = form
-            algebra.assume("exponential", -0.5 * X**2, BELL)
-            yield from _matches(algebra, users, GELU)
+def _composite(algebra: Algebra, like: Element, op: str, *g: Element, **attrs: Any) -> Element:
+    operands = [x.spread(algebra.rows) for x in (*g, algebra.variable)]
+    dtype = like.value.dtype if all(x.dtype is like.value.dtype for x in operands) else F32
+    result = make(op, [x.astype(dtype) for x in operands], dtype, operands[0].shape, **attrs)
+    return Element.over(result, algebra.rows)

@@ -1,170 +1,176 @@
 """Adam and AdamW, in float32.
 
+    m = b1 * m + (1 - b1) * g       u = m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + epsilon)
+    v = b2 * v + (1 - b2) * g^2     p = p - rate * (u + weight_decay * p)
+
 The composite takes constants alone. Where a schedule or anything else comes between the step and
 the parameters, it gives just the step: as an update to zeros, or to the weight decay's term.
 """
 
 from __future__ import annotations
 
-import collections
-import functools
-import math
-from collections.abc import Iterator
+import itertools
 from typing import NamedTuple
 
+import numpy as np
+
+from xla_lowering.algebra.elements import Axes, Element, on_axes
+from xla_lowering.algebra.forms import Form
+from xla_lowering.algebra.reader import Algebra
+from xla_lowering.algebra.variables import behind, squared
+from xla_lowering.algebra.writer import write
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F32
-from xla_lowering.ir.matching import Match, Users, either_way
-from xla_lowering.ir.spec.composites import Adam, Average
+from xla_lowering.ir.dtypes import F32, FLOATS
+from xla_lowering.ir.matching import Users
+from xla_lowering.ir.spec.composites import Adam
 from xla_lowering.ir.value import Value, make_many
-from xla_lowering.recognise.tables import formulas
+from xla_lowering.recognise.finding import Found, Miss, expect, formulas
 
 # The operator multiplies by 1 - rate * weight_decay, in float32. From here on, that is within 0.4%
 # of the decay. Near 1 it would lose the bits of the parameter instead.
 _LEAST_DECAY = 2**-17
 
 
-def _number(x: Value) -> float | None:
-    number = ops.scalar_of(x)
-    return float(number) if number is not None and math.isfinite(number) else None
+class Average(NamedTuple):
+    """`new` is `decay * old + weight * x`."""
 
+    new: Element
+    old: Element
+    weight: float
+    decay: Form
 
-def _scaled(x: Value) -> tuple[float, Value]:
-    """`x` as a constant times something."""
-    if x.op == "negate":
-        return -1, x.operands[0]
-    for factor, rest in either_way(x) if x.op == "multiply" else ():
-        if (number := _number(factor)) is not None:
-            return number, rest
-    return 1, x
-
-
-def _factors(x: Value, depth: int = 4) -> tuple[float, dict[Value, float]]:
-    """`x` as a constant times powers of what is no product."""
-    if (number := _number(x)) is not None and number:
-        return number, {}
-    if not x.base.shape:
-        x = x.base
-    if x.op == "add" and ops.is_zero(x.operands[1]):  # Optax adds an `eps_root` of zero.
-        return _factors(x.operands[0], depth)
-    powers = {"multiply": (1, 1), "divide": (1, -1), "sqrt": (0.5,)}.get(x.op)
-    if not powers or not depth:
-        return 1, {x: 1}
-    constant, exponents = 1.0, collections.defaultdict[Value, float](float)
-    for operand, power in zip(x.operands, powers):
-        number, inner = _factors(operand, depth - 1)
-        constant *= number**power if number > 0 or power % 1 == 0 else math.nan
-        for atom, exponent in inner.items():
-            exponents[atom] += exponent * power
-    return constant, exponents
-
-
-class Corrected(NamedTuple):
-    """`scale` times a power of `average / (1 - decay ** step)`."""
-
-    scale: float
-    average: Value
-    decay: float
-    step: Value
-
-
-def _corrected(x: Value, power: float) -> Corrected | None:
-    scale, exponents = _factors(x)
-    if sorted(exponents.values()) != [-power, power]:
+    def corrected(self, algebra: Algebra) -> tuple[Form, float, Element] | None:
+        """Returns it over the 1 - decay^t that the program has, with that decay and that t."""
+        for x in (each for each in algebra.factors() if each.value.op == "subtract"):
+            one, power = (each.origin() for each in x.operands)
+            if not x.axes and ops.scalar_of(one.value) == 1 and power.value.op == "power":
+                decay, t = (each.origin() for each in power.operands)
+                if self.decay.agrees_with(algebra.read(decay)):
+                    new = algebra.read(self.new) / algebra.read(x)
+                    return new, float(ops.scalar_of(decay.value)), t
         return None
-    correction, average = sorted(exponents, key=exponents.__getitem__)
-    if correction.op != "subtract" or correction.shape or average.op != "add":
-        return None
-    one, decayed = correction.operands
-    if ops.scalar_of(one) != 1 or decayed.op != "power":
-        return None
-    decay = _number(decayed.operands[0])
-    if not decay or not 0 < decay < 1:
-        return None
-    return Corrected(scale, average, decay, decayed.operands[1])
 
 
-def _averages(corrected: Corrected) -> Iterator[tuple[Value, Value]]:
-    """The old average, and the term that is added to it."""
-    for old, new in either_way(corrected.average):
-        decay, before = _scaled(old)
-        if decay == corrected.decay:
-            yield before, new
-
-
-def _weight_of_square(term: Value, g: Value) -> float | None:
-    weight, square = _scaled(term)
-    if square.op == "power":
-        return weight if square.operands[0] is g and _number(square.operands[1]) == 2 else None
-    for first, second in either_way(square) if square.op == "multiply" else ():
-        number, rest = (1, g) if first is g else _scaled(first)
-        if rest is g and second is g:
-            return weight * number
-    return None
+class Step(NamedTuple):
+    u: Form
+    averages: tuple[Average, Average]
+    decays: tuple[float, float]
+    t: Element
+    epsilon: float
 
 
 class Update(NamedTuple):
-    """`node` is `p - rate * (u + weight_decay * p)`, for Adam's step u."""
+    """`node` is `factor * (p - rate * (u + weight_decay * p))`."""
 
-    node: Value
-    p: Value
+    node: Element
+    p: Element
     rate: float
-    weight_decay: float = 0
+    weight_decay: float = 0.0
+    factor: Form = Form.of(1)
 
 
-def _update(node: Value, scale: float, users: Users) -> Update:
-    """As much as the composite can do of what follows `node`, which is `scale * u`."""
-    best = Update(node, ops.full(node.shape, 0, F32), -scale)
-    decayed = None  # Unless this is None, the node is scale * (u + decayed).
-    while (user := users.only(node)) is not None:
-        number, scaled = _scaled(user)
-        if scaled is node and number:
-            node, scale = user, scale * number
-            best = best if decayed is not None else best._replace(node=node, rate=-scale)
-            continue
-        if user.op != "add" and (user.op != "subtract" or user.operands[0] is node):
-            break
-        other = user.operands[user.operands[0] is node]
-        rate = -scale if user.op == "add" else scale
-        if decayed is not None:
-            weight_decay, p = _scaled(decayed)
-            fits = p is other and (
-                not weight_decay or _LEAST_DECAY <= abs(rate * weight_decay) < 0.5
-            )
-            return Update(user, p, rate, weight_decay) if fits else best
-        best = Update(user, other, rate)
-        if rate != -1:
-            break
-        node, scale, decayed = user, 1, other
-    return best
+@formulas("Adam", "sqrt", "power", priority=-1)
+def adam(root: Value, users: Users) -> list[Found | Miss]:
+    if root.dtype not in FLOATS or (root.op == "power" and ops.scalar_of(root.operands[1]) != 0.5):
+        return []
+
+    def read(axes: Axes) -> list[Found | Miss]:
+        squares = map(squared, behind(Element.over(root.operands[0], axes), 6))
+        g = next(filter(None, squares), None)
+        return [] if g is None else _find(Algebra(g, axes), g.value, root, users)
+
+    return on_axes(root.shape, (), read)
 
 
-def _matches(quotient: Value, second: Corrected, epsilon: float, users: Users) -> Iterator[Match]:
-    first = _corrected(quotient.operands[0], 1)
-    if not first or first.step is not second.step or not math.isfinite(first.scale):
-        return
-    for m, term in _averages(first):
-        weight, g = _scaled(term)
-        for v, square in _averages(second):
-            if (other_weight := _weight_of_square(square, g)) is None:
-                continue
-            node, p, *numbers = _update(quotient, first.scale, users)
-            averages = Average(first.decay, weight), Average(second.decay, other_weight)
-            of = Adam(*averages, epsilon, *map(float, numbers))
-            for index, result in enumerate((node, first.average, second.average)):
-                yield Match(result, [p, m, v, g, first.step], functools.partial(_adam, of, index))
+def _find(algebra: Algebra, g: Value, root: Value, users: Users) -> list[Found | Miss]:
+    firsts, seconds, step = list[Average](), list[Average](), None
+    chain: list[tuple[Element, Form]] = []  # From the step on, while each has only the next user.
+    for node, form in algebra.follow(users, g):
+        for averages, x in ((firsts, algebra.x), (seconds, algebra.x**2)) if not step else ():
+            if average := _average(algebra, node, form, x):
+                averages.append(average)
+                algebra.name(node)
+        if root in algebra.inside:
+            step = step or _step(algebra, form, firsts, seconds)
+        if step and (not chain or users.only(chain[-1][0].value) is node.value):
+            chain.append((node, form))
+    if not (firsts and seconds):
+        return []
+    try:
+        if step is None:
+            raise Miss("its step is not m / (sqrt(v) + epsilon), with both averages corrected")
+        arrays = [x for x in algebra.inputs if x.shape]  # The corrections must follow from t.
+        return [Found(_replacements(algebra, step, chain), algebra.inside, arrays)]
+    except Miss as miss:
+        return [Miss(miss.reason, algebra.inside, root)]
 
 
-def _adam(of: Adam, index: int, *operands: Value) -> Value:
-    return make_many("adam", operands, [operands[0].type] * 3, of=of)[index]
+def _average(algebra: Algebra, node: Element, form: Form, x: Form) -> Average | None:
+    if len(form) != 2 or not x.terms.keys() <= form.terms.keys():
+        return None
+    own, rest = sorted(form, key=lambda term: term.terms.keys() != x.terms.keys())
+    for old in algebra.factors():
+        decay = rest / algebra.forms[old] if algebra.forms[old].atoms == rest.atoms else Form()
+        if 0 < (decay.number or 0) < 1 - 1e-9:
+            return Average(node, old, (own / x).constant, decay)
+    return None
 
 
-@formulas("divide", makes="adam", priority=-1)
-def adam(quotient: Value, users: Users) -> Iterator[Match]:
-    denominator = quotient.operands[1]
-    if quotient.dtype is not F32 or denominator.op != "add":
-        return
-    for root, epsilon in either_way(denominator):
-        second = _corrected(root, 0.5) if (number := _number(epsilon)) is not None else None
-        if second and second.scale == 1 and number is not None:
-            yield from _matches(quotient, second, number, users)
+def _step(algebra: Algebra, form: Form, *averages: list[Average]) -> Step | None:
+    """Returns Adam's step, if the form is a scalar times that."""
+    brackets = [x.of[1] for x in form.atoms if x.kind == "group"]
+    for m, v in itertools.product(*averages) if len(form) == len(brackets) == 1 else ():
+        first, second, epsilon = m.corrected(algebra), v.corrected(algebra), brackets[0].constant
+        if first and second and first[2] == second[2]:
+            u = first[0] / brackets[0]
+            if brackets[0].agrees_with(second[0] ** 0.5 + epsilon) and _is_a_multiple(form, u, m):
+                return Step(u, (m, v), (first[1], second[1]), first[2], epsilon)
+    return None
+
+
+def _is_a_multiple(term: Form, u: Form, m: Average) -> bool:
+    """Whether it is a scalar times `u`. The parameters may be scalars too."""
+    return not any(x.axes or x.kind == "group" or x.of == m.new for x in (term / u).atoms)
+
+
+def _replacements(algebra: Algebra, step: Step, chain: list[tuple[Element, Form]]) -> dict:
+    m, v = step.averages
+    types = {x.value.dtype for x in (m.old, v.old, m.new, v.new, chain[0][0])}
+    expect(types == {F32}, "the operator takes a state of float32")
+    for average, decay in zip(step.averages, step.decays):
+        # The operator takes 1 - decay in float32, where the program rounded each on its own.
+        error = abs(1 - decay - average.weight)
+        expect(error <= 2**-24, "an average's two weights do not add up to 1")
+        expect(error <= 3e-5 * average.weight, f"1 - {decay:.7g} is too inexact in float32")
+    # The best update is the last that needs no factor.
+    updates = filter(None, (_update(algebra, step, *each) for each in reversed(chain)))
+    node, p, *numbers, factor = min(updates, key=lambda each: bool(each.factor.atoms))
+    expect(len({p, m.old, v.old}) == 3, "one array is two parts of the state")
+
+    axes, of = algebra.rows, Adam(*step.decays, step.epsilon, *numbers)
+    arrays = [x.spread(axes) for x in (p, m.old, v.old, algebra.variable)]
+    t = step.t.spread([]).astype(F32)
+    new_p, *averages = make_many("adam", [*arrays, t], [arrays[0].type] * 3, of=of)
+    results = new_p * write(algebra, factor, []).spread([]).astype(F32), *averages
+    return {x.value: x.filled(Element.over(y, axes)) for x, y in zip((node, m.new, v.new), results)}
+
+
+def _update(algebra: Algebra, step: Step, node: Element, form: Form) -> Update | None:
+    own = [term for term in form if _is_a_multiple(term, step.u, step.averages[0])]
+    if len(own) != 1 or node.value.dtype is not F32:
+        return None
+    scale, rest = own[0] / step.u, form - own[0]
+    if not rest:
+        zeros = Element(ops.constant(0, F32))
+        return (
+            Update(node, zeros, -1.0, 0.0, scale)
+            if scale.atoms
+            else Update(node, zeros, -scale.constant)
+        )
+    arrays = [x for x in algebra.factors() if algebra.forms[x].terms.keys() == rest.terms.keys()]
+    for p in reversed(arrays) if len(rest) == 1 and not scale.atoms else ():
+        kept = (rest / algebra.forms[p]).constant
+        is_exact = abs(1 - kept) >= _LEAST_DECAY or abs(float(np.float32(kept)) - kept) < 1e-12
+        if p.value.dtype is F32 and abs(1 - kept) < 0.5 and is_exact:
+            return Update(node, p, -scale.constant, (1 - kept) / -scale.constant)
+    return None

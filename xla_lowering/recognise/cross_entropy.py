@@ -1,249 +1,193 @@
-"""Cross entropy with integer labels, and its gradient.
+"""Cross entropy by integer labels, with any smoothing, weights and z-loss.
 
-The gradient is made from `log_softmax`, in float32. That subtracts the maximum first, and so keeps
-its precision however large the logits are.
+A loss is linear in three sums for each row: logsumexp(x), total(x * one_hot) and total(x). So its
+gradient, however it was derived, is
+
+    a * softmax(x) + b * one_hot + c
+
+for some a, b and c of each row. Both come from a log_softmax in float32. That subtracts the maximum
+first, and so keeps its precision however large the logits are.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from xla_lowering.algebra.elements import Axes, Element
+from xla_lowering.algebra.forms import Atom, Form, atom, exp, log, total
+from xla_lowering.algebra.variables import uses
+from xla_lowering.algebra.writer import find, write
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F32, FLOATS
-from xla_lowering.ir.graph import same
-from xla_lowering.ir.matching import Match, Users, either_way
+from xla_lowering.ir.dtypes import F32
+from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value, make
-from xla_lowering.recognise.labels import Pick, Spread, read_pick, read_spread, unrounded
-from xla_lowering.recognise.tables import formulas, layers
+from xla_lowering.recognise.exponentials import Exponentials, on_rows
+from xla_lowering.recognise.finding import Found, formulas
+from xla_lowering.recognise.labels import Labels, as_one_hot, bounded_by, labels_of
 
 
-def _rows(x: Value) -> Value:
-    return x.reshape(-1, x.shape[-1])
+class _Losses(Exponentials):
+    """Reads a gather or a scatter by labels as a product with a one-hot."""
+
+    def __init__(self, greatest: Value, axes: Axes) -> None:
+        super().__init__(greatest, axes)
+        self.dense = functools.cache(as_one_hot)
+        self.labels = functools.cache(lambda x: labels_of(x, self.rows, self.columns[0]))
+        self.partition = total(exp(self.x), self.columns)
+        self.logsumexp = log(self.partition)
+
+    def function(self, element: Element, depth: int) -> Form | None:
+        node = element.value
+        if node.op in ("add", "subtract") and depth and not self.is_own(node):  # Of smoothing.
+            form = self.evaluate(element, depth - 1) if self.has_columns(element.axes) else None
+            by_class = [x for x in form.atoms if self.has_columns(x.axes)] if form else []
+            return form if by_class and all(map(self.labels, by_class)) else None
+        dense = self.dense(node) if node.op in ("gather", "result") else None
+        return None if dense is None else self.read(element.of(dense))
+
+    def goes_on(self, node: Value) -> bool:
+        if node.op != "gather" or (dense := self.dense(node)) is None or dense.base.op != "reduce":
+            return super().goes_on(node)
+        self.places.guess(dense.base.operands[0])
+        if place := self.places.guess(dense.base):
+            self.places.add(place.of(node))
+        return True
+
+    def sums_of_logits(self, users: Users) -> Iterator[Value]:
+        """Yields the nodes of each total(x * anything), to which the maximum does not lead."""
+        for product in uses(self.variable.value, users, ("view", "convert")):
+            sums = [x for x in users[product] if x.op == "reduce"]
+            if sums and product.op in ("multiply", "select"):
+                yield from (product, *sums)
 
 
-def _log_softmax(x: Value) -> Value:
-    return make("log_softmax", [x], *x.type, axes=(x.rank - 1,))
+@formulas("cross entropy", "reduce", priority=1)
+def cross_entropy(greatest: Value, users: Users) -> list[Found]:
+    return on_rows(greatest, lambda axes: _find(_Losses(greatest, axes), users))
 
 
-def _picked(x: Value, columns: Value) -> Value:
-    return ops.take_from_rows(_rows(x), columns[:, None])[:, 0]
+class Gradient(NamedTuple):
+    a: Form
+    b: Form
+    c: Form
+    labels: Labels
+
+    @staticmethod
+    def of(algebra: _Losses, form: Form) -> Gradient | None:
+        by_power, rest = form.linear_in(exp(algebra.x))
+        hot = [(x, labels) for x in rest.atoms if (labels := algebra.labels(x))]
+        if not by_power or len(hot) != 1:
+            return None
+        ((one_hot, labels),) = hot
+        a, (b, c) = by_power * algebra.partition, rest.linear_in(Form.of(one_hot))
+        is_per_row = not any(algebra.has_columns(x.axes) for x in (a, b, c))
+        is_found = is_per_row and not any(x.kind == "exp" for x in (a + b + c).atoms)
+        return Gradient(a, b, c, labels) if is_found else None
 
 
-def _gradient(x: Value, columns: Value, cotangent: Value) -> Value:
-    log_softmax = _rows(_log_softmax(x.astype(F32)))
-    return make("cross_entropy_gradient", [cotangent, log_softmax, columns], *log_softmax.type)
-
-
-def _like(node: Value, x: Value) -> Value:
-    return x.reshape(*node.shape).astype(node.dtype)
-
-
-def _is_last(node: Value, x: Value) -> bool:
-    return x.rank > 1 and node.attrs["axes"] == (x.rank - 1,)
-
-
-def _uses(value: Value, users: Users) -> Iterator[tuple[Value, Value]]:
-    """Each user, with what it takes: `value`, or that reshaped or rounded."""
-    for user in users[value]:
-        yield from _uses(user, users) if unrounded(user) is unrounded(value) else [(user, value)]
-
-
-# Spelled with log_softmax, which has been found by now.
-
-
-def _spread_of(gradient: Value) -> Spread | None:
-    if gradient.op != "log_softmax_gradient" or not _is_last(gradient, gradient):
-        return None
-    return read_spread(gradient.operands[0])
-
-
-@layers("log_softmax_gradient", makes="cross_entropy")
-def gradient_of_pick(node: Value, users: Users) -> Iterator[Match]:
-    if (spread := _spread_of(node)) and (y := node.operands[1]).op == "log_softmax":
-        build = lambda x, columns, weights: _like(node, _gradient(x, columns, -weights))
-        yield Match(node, [y.operands[0], *spread], build)
-
-
-@layers("gather", "select", "reduce", makes="cross_entropy")
-def pick_of_log_softmax(node: Value, users: Users) -> Iterator[Match]:
-    if not (pick := read_pick(node)) or (y := unrounded(pick.array)).op != "log_softmax":
+def _find(algebra: _Losses, users: Users) -> Iterator[Found]:
+    losses, gradients, uses_of_logsumexp = list[Element](), dict[Element, Gradient](), 0
+    starts = algebra.greatest, *algebra.sums_of_logits(users)
+    for node, form in algebra.follow(users, *starts) if len(algebra.columns) == 1 else ():
+        if node.value.op == "add" and form.agrees_with(algebra.logsumexp):
+            uses_of_logsumexp += len(list(uses(node.value, users, ("view", "convert"))))
+        if gradient := Gradient.of(algebra, form):
+            gradients[node] = gradient
+        elif (
+            node.value.op in ("gather", "add", "subtract") or node.value.attrs.get("kind") == "add"
+        ):
+            losses += [node] * (not algebra.has_columns(node.axes))
+    has_labels = any(algebra.labels(x) for node in losses for x in algebra.read(node).inner_atoms)
+    if algebra.beta != 1 or not (gradients or has_labels):
         return
-    if not _is_last(y, y) or y.shape[-1] != pick.array.shape[-1]:
-        return
-    dtype = F32 if any(map(_spread_of, users[y])) else y.dtype  # The gradient's serves for both.
-
-    def build(x: Value, columns: Value, kept: Value) -> Value:
-        picked = ops.select(kept, _picked(_log_softmax(x.astype(dtype)), columns), pick.fill)
-        if node.op != "reduce":
-            return _like(node, picked)
-        terms = picked.astype(node.dtype).reshape(*node.operands[0].shape[:-1])
-        return ops.reduce(terms, "add", node.attrs["axes"][:-1])
-
-    yield Match(node, [y.operands[0], pick.columns, pick.kept], build)
+    for is_whole in (True, False) if uses_of_logsumexp == 1 and not gradients else (False,):
+        calls = _Calls(algebra, bool(gradients), is_whole)
+        found = {node.value: node.filled(calls.gradient(x)) for node, x in gradients.items()}
+        found |= {node.value: node.filled(x) for node in losses if (x := calls.loss(node))}
+        if calls.is_needed:
+            yield Found(found, algebra.inside, algebra.inputs)
 
 
-# Spelled with logsumexp.
+class _Calls:
+    """Writes losses and gradients. If `is_whole`, a loss with no gradient is one composite."""
 
+    def __init__(self, algebra: _Losses, has_gradient: bool, is_whole: bool) -> None:
+        self.algebra, self.is_whole, self.is_needed = algebra, is_whole, has_gradient
+        self.rows, self.axes = algebra.rows, algebra.rows + algebra.columns
+        x = algebra.logits.array(algebra.rows, algebra.columns)
+        self.x = x = x.astype(F32) if has_gradient else x
+        self.log_softmax = make("log_softmax", [x], *x.type, axes=(1,))
+        self.shifted = atom("array", Element.over(self.log_softmax, self.axes))
+        self.logsumexp = self._vector(make("logsumexp", [x, self.log_softmax], F32, x.shape[:1]))
 
-def _per_row(x: Value) -> Value | None:
-    """What `x` repeats along each row."""
-    return x.base if x.rank > 1 and same(x, x.base[..., None].broadcast_to(x.shape)) else None
+    def _vector(self, x: Value) -> Form:
+        return atom("array", Element.over(x, self.rows))
 
+    def _known(self, x: Atom) -> Form | None:
+        """Returns a sum along the classes as one that takes no pass of its own, if it is one."""
+        algebra = self.algebra
+        if x == algebra.logsumexp.atom:
+            return self.logsumexp
+        if x.kind == "nan unless" and (labels := bounded_by(x.of, self.rows, *algebra.columns)):
+            return sum((atom(x.kind, test.of[0]) for test in labels.in_range.atoms), start=Form())
+        summand = Form.of(x.of[1]) if x.kind == "sum" and x.of[0] in algebra.columns else Form()
+        hot, rest = (
+            [*filter(None, map(algebra.labels, summand.atoms))],
+            summand.without(algebra.labels),
+        )
+        if len(hot) != 1 or not any(map(rest.agrees_with, (Form.of(1), algebra.x, self.shifted))):
+            return None
+        return hot[0].in_range * (self._pick(rest.atom.of, hot[0].columns) if rest.atoms else 1)
 
-def _is_row_maximum(shift: Value, x: Value) -> bool:
-    if shift.op == "select":  # jax.nn.logsumexp shifts by zero where that is not finite.
-        test, shift, zero = shift.operands
-        if (test.op, test.operands) != ("is_finite", (shift,)) or not ops.is_zero(zero):
-            return False
-    is_maximum = shift.op == "reduce" and shift.attrs["kind"] == "maximum"
-    return is_maximum and shift.operands[0] is x and _is_last(shift, x)
+    def _pick(self, array: Element, columns: Value) -> Form:
+        if self.is_whole and array.value is self.log_softmax:
+            loss = make("cross_entropy", [self.x, columns], self.x.dtype, columns.shape)
+            return -self._vector(loss)
+        matrix = array.array(self.rows, self.algebra.columns)
+        return self._vector(ops.take_from_rows(matrix, columns[:, None])[:, 0])
 
+    def _written(self, form: Form) -> Value:
+        """Returns a number for each row, in float32."""
+        form = form.substitute(self._known)
+        element = find(self.algebra, form) or write(self.algebra, form, self.rows)
+        return element.array(self.rows).astype(F32)
 
-def _is_total(value: Value, powers: Value) -> bool:
-    value = unrounded(value)
-    if value.op == "abs":
-        return _is_total(value.operands[0], powers)
-    if value.op != "reduce" or value.attrs["kind"] != "add" or not _is_last(value, powers):
-        return False
-    return value.operands[0].shape == powers.shape and unrounded(value.operands[0]) is powers
+    def loss(self, node: Element) -> Element | None:
+        """Returns a sum with the fewest terms: in x and its logsumexp, or in log_softmax(x)."""
+        algebra, logsumexp = self.algebra, self.algebra.logsumexp
+        terms, summed = algebra.places.summands(node)
+        if not (algebra.has_columns(summed) if terms else node.axes == self.rows):
+            return None
+        form = total(algebra.read(terms[0]), algebra.columns) if terms else algebra.read(node)
+        shifted = {algebra.x.atom: self.shifted + logsumexp, logsumexp.atom: logsumexp}
+        plain, best = (x.substitute(self._known) for x in (form, form.substitute(shifted.get)))
+        best = min(best, plain, key=len)
+        is_ours = logsumexp.atom in form.atoms or any(map(algebra.labels, form.inner_atoms))
+        is_simpler = terms or len(best) == 1 + any(x.kind == "nan unless" for x in best.atoms)
+        if (
+            not is_ours
+            or not is_simpler
+            or any(x.kind in ("exp", "group") for x in best.inner_atoms)
+        ):
+            return None
+        self.is_needed |= logsumexp.atom in form.atoms and best is not plain
+        losses = write(algebra, best, self.rows).spread(self.rows)
+        along = [i for i, axis in enumerate(self.rows) if axis in summed]
+        return Element.over(
+            ops.reduce(losses.astype(F32), "add", along) if along else losses, node.axes
+        )
 
-
-def _numerator(factor: Value, powers: Value) -> Value | None:
-    """The g for which this is g / sum(powers), perhaps by way of the gradient of `abs`."""
-    factor = unrounded(factor)
-    if factor.op == "divide":
-        return factor.operands[0] if _is_total(factor.operands[1], powers) else None
-    if factor.op not in ("add", "select"):
-        return None
-    for chosen, _ in either_way(factor) if factor.op == "add" else [(factor, None)]:
-        if chosen.op == "select" and chosen.operands[0].op == "le":
-            test, quotient, _ = chosen.operands
-            zero = ops.full(factor.shape, 0, factor.dtype)
-            both = ops.select(test, quotient, zero) + -ops.select(test, zero, quotient)
-            is_sign = ops.is_zero(test.operands[0]) and _is_total(test.operands[1], powers)
-            if is_sign and (chosen is factor or same(factor, both)):
-                return _numerator(quotient, powers)
-    return None
-
-
-def _is_minus_sum(g: Value, terms: Value) -> bool:
-    sign = 1
-    while (g := unrounded(g)).op in ("negate", "reduce") and g is not unrounded(terms):
-        is_row_sum = g.attrs == {"kind": "add", "axes": (terms.rank - 1,)}
-        if g.op == "reduce" and not (is_row_sum and g.operands[0].shape == terms.shape):
-            return False
-        sign, g = -sign if g.op == "negate" else sign, g.operands[0]
-    return sign < 0 and g is unrounded(terms)
-
-
-def _scaled_softmaxes(powers: Value, users: Users) -> Iterator[tuple[Value, Value]]:
-    """Each g * powers / sum(powers), and its g. JAX 0.10 divides g, and later ones the powers."""
-    for node in users[powers]:
-        factor = _per_row(_other(node, powers)) if node.op in ("multiply", "divide") else None
-        if factor is None:
-            continue
-        if node.op == "multiply" and (g := _numerator(factor, powers)) is not None:
-            yield node, g
-        elif node.op == "divide" and node.operands[0] is powers and _is_total(factor, powers):
-            yield node, ops.full(node.shape[:-1], 1, node.dtype)
-            for product in (each for each in users[node] if each.op == "multiply"):
-                if not (g := _other(product, node)).layout.strides[-1]:
-                    yield product, g[..., 0]
-
-
-def _gradients(x: Value, powers: Value, users: Users) -> Iterator[Match]:
-    """Each is g * softmax(x), plus a spread. For a label in range, that is of -g."""
-
-    def of_log_softmax(x: Value, cotangent: Value) -> Value:
-        y = _log_softmax(x)
-        return make("log_softmax_gradient", [cotangent, y], *y.type, **y.attrs)
-
-    def of_loss(x: Value, g: Value, columns: Value, weights: Value) -> Value:
-        g = g.reshape(-1).astype(F32)
-        return _like(x, ops.add_to_rows(_gradient(x, columns, g), columns[:, None], g + weights))
-
-    for product, g in _scaled_softmaxes(powers, users):
-        if (node := users.only(product)) is None or node.op != "add":
-            continue
-        if not (spread := read_spread(rest := _other(node, product))):
-            continue
-        if _is_minus_sum(g, rest):
-            yield Match(node, [x, rest], of_log_softmax)
-        else:
-            yield Match(node, [x, g, *spread], of_loss)
-
-
-def _other(node: Value, operand: Value) -> Value:
-    return node.operands[node.operands[0] is operand]
-
-
-def _logsumexps(value: Value, powers: Value, shift: Value, users: Users) -> Iterator[Value]:
-    for user, taken in _uses(value, users):
-        if _is_total(user, powers):
-            yield from _logsumexps(user, powers, shift, users)
-        elif user.op == "log" and _is_total(taken, powers):
-            sums = (each for each, _ in _uses(user, users) if each.op == "add")
-            yield from (
-                x for x in sums if {*map(unrounded, x.operands)} == {user, unrounded(shift)}
-            )
-
-
-def _pick_from(x: Value, node: Value) -> Pick | None:
-    """With NaN for a label that it does not keep. Any other fill would leave the logsumexp."""
-    pick = read_pick(unrounded(node))
-    if not pick or pick.columns.size != node.size or not math.isnan(pick.fill):
-        return None
-    return pick if same(_rows(pick.array), _rows(x)) else None
-
-
-def _loss(x: Value, logsumexp: Value, users: Users, of: Callable[..., Value]) -> Iterator[Match]:
-    uses = list(_uses(logsumexp, users))
-    if len(uses) != 1 or logsumexp in users.results:
-        return
-    ((node, taken),) = uses
-    if node.op not in ("subtract", "add"):
-        return
-    other, sign = _other(node, taken), 1 if node.op == "add" or node.operands[0] is taken else -1
-    if node.op == "add" and other.op != "negate":
-        return
-
-    def build(x: Value, columns: Value, kept: Value) -> Value:
-        return _like(node, ops.select(kept, of(x, columns) * sign, math.nan))
-
-    if pick := _pick_from(x, other.operands[0] if node.op == "add" else other):
-        yield Match(node, [x, pick.columns, pick.kept], build)
-
-
-def _shift_of(powers: Value) -> tuple[Value, Value] | None:
-    """The x and the maxima, if this is exp(x - max(x))."""
-    shifted = powers.operands[0]
-    if powers.op != "exponential" or shifted.op != "subtract" or shifted.dtype not in FLOATS:
-        return None
-    x, shift = shifted.operands[0], _per_row(shifted.operands[1])
-    return (x, shift) if shift is not None and _is_row_maximum(shift, x) else None
-
-
-@formulas("exponential", makes="cross_entropy", priority=1)
-def with_logsumexp(powers: Value, users: Users) -> Iterator[Match]:
-    if not (found := _shift_of(powers)):
-        return
-    x, shift = found
-    yield from (own := list(_gradients(x, powers, users)))
-    if len(users[powers]) > 1 + len(own):
-        return  # They would still be computed.
-    # The gradient may have powers of its own.
-    twins = [y for user in users[x] for y in users[user] if (_shift_of(y) or [None])[0] is x]
-    gradients = [match for each in twins for match in _gradients(x, each, users)]
-
-    def loss(x: Value, columns: Value) -> Value:
-        if gradients:
-            return -_picked(_log_softmax(x.astype(F32)), columns)
-        return make("cross_entropy", [_rows(x), columns], x.dtype, columns.shape)
-
-    for logsumexp in _logsumexps(powers, powers, shift, users):
-        yield from _loss(x, logsumexp, users, loss)
-        for view in users[logsumexp] if gradients else ():
-            for node in users[view] if _per_row(view) is logsumexp else ():
-                if (node.op, node.operands) == ("subtract", (x, view)):
-                    yield Match(node, [x], _log_softmax)
+    def gradient(self, of: Gradient) -> Element:
+        a, b, c, (columns, in_range) = of
+        if c:  # The operator's gradient has no smoothing.
+            p = make("softmax", [self.x], *self.x.type, axes=(1,))
+            dx, at_labels = self._written(c)[:, None] + p * self._written(a)[:, None], b * in_range
+        else:  # It gives a * (softmax(x) - one_hot).
+            operands = [self._written(a), self.log_softmax, columns]
+            dx = make("cross_entropy_gradient", operands, *self.x.type)
+            at_labels = a.substitute(self._known) + b * in_range
+        if at_labels:
+            dx = ops.add_to_rows(dx, columns[:, None], self._written(at_labels))
+        return Element.over(dx, self.axes)

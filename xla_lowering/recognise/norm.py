@@ -2,248 +2,214 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
+from xla_lowering.algebra.elements import Axes, Element, on_axes, size_of
+from xla_lowering.algebra.forms import Form, total
+from xla_lowering.algebra.reader import Algebra, Gradient
+from xla_lowering.algebra.variables import squared, uses
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import F32, FLOATS, HALVES, DType
-from xla_lowering.ir.matching import Match, Users, other_than
+from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Type, Value, make_many
-from xla_lowering.recognise.algebra import Algebra, Gradient, symbol
-from xla_lowering.recognise.polynomial import Polynomial
-from xla_lowering.recognise.tables import formulas
+from xla_lowering.recognise.finding import Found, Miss, formulas
 
-# An RMS norm has no mean, so there x itself stands in for what is centred.
-CENTRED, MEAN = symbol("x - mean"), symbol("mean", per_row=True)
-RSTD = symbol("rsqrt(variance + epsilon)", per_row=True, positive=True)
-UNIT = CENTRED * RSTD
+_TO_THE_SUM = "add", "subtract", "multiply", "divide", "maximum", "convert", "view"
 
 
-def _narrowest(x: Value) -> Value:
-    """What `x` was widened from. A norm widens for itself."""
-    widens = x.op == "convert" and x.dtype is F32 and x.operands[0].dtype in HALVES
-    return x.operands[0] if widens else x
+class Norm(Algebra):
+    """y = (x - mean) / sqrt(variance + epsilon) * weight + bias. An RMS norm has no mean."""
+
+    def __init__(self, x: Element, axes: Axes, centred: bool, radicand: Value) -> None:
+        super().__init__(x, axes)
+        self.centred = centred
+        deviation = self.x - self.mean(self.x) * centred
+        variance = self.mean(deviation**2)
+        # A program that takes mean(x^2) - mean(x)^2 clamps it at 0, against rounding.
+        self.positive = [variance]
+        place = self.define(radicand)
+        form = Form.of(1) if place is None else self.read(place)
+        self.epsilon = form.constant
+        self.is_read = self.epsilon >= 0 and form.agrees_with(variance + self.epsilon)
+        self.rstd = form**-0.5
+        self.unit = deviation * self.rstd
+
+    def mean(self, form: Form) -> Form:
+        return total(form, self.columns) / size_of(self.columns)
+
+    def pull_back(self, weight: Form, g: Form) -> Form:
+        g, unit = g * weight, self.unit
+        return self.rstd * (g - unit * self.mean(g * unit) - self.mean(g) * self.centred)
 
 
-def _as(x: Value, dtype: DType) -> Value:
-    return _narrowest(x).astype(dtype)
+@formulas("a norm", "rsqrt", "sqrt", "power")
+def norm(root: Value, users: Users) -> list[Found | Miss]:
+    is_root = root.op != "power" or ops.scalar_of(root.operands[1]) in (0.5, -0.5)
+    radicand = root.operands[0].base
+    if not is_root or root.dtype not in FLOATS:
+        return []
+
+    def find(terms: Value, axes: Axes) -> list[Found | Miss]:
+        if (deviation := squared(Element.over(terms, axes))) is None:
+            return []
+        guesses = [(deviation, True), (deviation, False)]
+        if deviation.origin().value.op == "subtract":
+            guesses.insert(0, (deviation.origin().operands[0], True))
+        readings = (Norm(x, axes, centred, radicand) for x, centred in guesses)
+        if (algebra := next((x for x in readings if x.is_read), None)) is None:
+            return []
+        if list(axes) != algebra.rows + algebra.columns:
+            return [Miss("it is not along the last axes", algebra.inside)]
+        return list(_Search(algebra, users).run(root))
+
+    for node in _sums_behind(radicand):
+        (terms,) = node.operands
+        if found := on_axes(terms.shape, node.attrs["axes"], functools.partial(find, terms)):
+            return found
+    return []
 
 
-def _narrowed(node: Value, users: Users) -> Value:
-    """What `node` is rounded to, if nothing else uses it."""
-    user = users.only(node)
-    return user if user is not None and user.op == "convert" and user.dtype in HALVES else node
-
-
-def _working_type(result: DType, *tensors: Value) -> DType:
-    return result if all(_narrowest(x).dtype is result for x in tensors) else F32
-
-
-@dataclasses.dataclass(frozen=True)
-class Norm:
-    """The composites' side. `affine` is nothing, a weight, or that and a bias, all broadcast."""
-
-    centred: bool
-    epsilon: float
-    length: int
-    rank: int  # Of a row.
-
-    def _rows(self, x: Value, dtype: DType) -> Value:
-        return _as(x, dtype).reshape(-1, self.length)
-
-    def _vectors(self, affine: tuple[Value, ...], dtype: DType) -> list[Value]:
-        vectors = [x[(0,) * (x.rank - self.rank)].reshape(self.length) for x in affine]
-        if not vectors and not self.centred:
-            vectors = [ops.full([self.length], 1, dtype)]
-        common = _working_type(dtype, *vectors)
-        return [_as(x, common) for x in vectors]
-
-    def forward(self, result: DType, x: Value, *affine: Value) -> list[Value]:
-        """The result as rows, and then each row's statistics."""
-        rows = self._rows(x, _working_type(result, x))
-        vectors = self._vectors(affine, rows.dtype)
-        statistics = [Type(F32, (rows.shape[0], 1))] * (1 + self.centred)
-        attrs = {"centred": self.centred, "epsilon": self.epsilon}
-        return make_many("norm", [rows, *vectors], [rows.type, *statistics], **attrs)
-
-    def backward(
-        self, result: DType, cotangent: Value, x: Value, statistics: list[Value], *weight: Value
-    ) -> list[Value]:
-        """The gradients of x, of the weight and, in a layer norm, of the bias."""
-        dtype = _working_type(result, cotangent, x)
-        dy, rows = self._rows(cotangent, dtype), self._rows(x, dtype)
-        scale = self._vectors(weight, dtype)
-        vectors = [x.type for x in scale] * 2 if self.centred else [Type(F32, (self.length,))]
-        operands = [dy, rows, *statistics, *scale]
-        return make_many("norm_gradient", operands, [rows.type, *vectors], centred=self.centred)
-
-
-def _first_sum(value: Value, depth: int = 8) -> Value | None:
-    """A sum of squares from which arithmetic makes `value`."""
+def _sums_behind(value: Value, depth: int = 12) -> Iterator[Value]:
     if value.op == "reduce":
-        return value if _squared(value.operands[0]) is not None else None
-    if not depth or value.op not in ("add", "subtract", "multiply", "divide", "maximum", "convert"):
-        return None
-    found = (_first_sum(operand, depth - 1) for operand in value.operands)
-    return next((each for each in found if each is not None), None)
+        yield value
+    for operand in value.operands if depth and value.op in _TO_THE_SUM else ():
+        yield from _sums_behind(operand, depth - 1)
 
 
-def _squared(value: Value) -> Value | None:
-    value = _narrowest(value)
-    if value.op == "power" and ops.scalar_of(value.operands[1]) == 2:
-        return value.operands[0]
-    return value.operands[0] if value.op == "multiply" and len(set(value.operands)) == 1 else None
+class _Search:
+    """Finds the results of one norm, and then their gradients."""
 
-
-def _read_variance(radicand: Value, users: Users) -> tuple[Algebra, Norm] | None:
-    """If `radicand` is a variance or a mean square, plus a constant."""
-    if radicand.dtype not in FLOATS or (total := _first_sum(radicand)) is None:
-        return None
-    axes, deviation = total.attrs["axes"], _squared(total.operands[0])
-    assert deviation is not None
-    deviation = _narrowest(deviation)
-    if axes[0] != deviation.rank - len(axes) or radicand.shape != total.shape:
-        return None
-    guesses = [(deviation, True), (deviation, False)]
-    if deviation.op == "subtract":
-        guesses.insert(0, (_narrowest(deviation.operands[0]), True))
-    for x, centred in guesses:
-        algebra = Algebra(x, CENTRED + MEAN if centred else CENTRED, axes)
-        if centred:
-            algebra.assume_sum(CENTRED, 0)
-        for term in radicand.operands:
-            _assume_positive(algebra, term, users)
-        form = algebra.define(radicand)
-        variance, epsilon = algebra.row_mean(CENTRED**2), form.constant
-        if epsilon >= 0 and form.agrees_with(variance + epsilon):
-            algebra.inside[radicand] = RSTD**-2
-            return algebra, Norm(centred, epsilon, algebra.length, len(axes))
-    return None
-
-
-def _assume_positive(algebra: Algebra, clamped: Value, users: Users) -> None:
-    """mean(x^2) - mean(x)^2 is clamped at 0 against rounding. The operator needs no such thing."""
-    if (variance := other_than(clamped, "maximum", 0)) is None:
-        return
-    if not algebra.define(variance).agrees_with(algebra.row_mean(CENTRED**2)):
-        return
-    algebra.inside[clamped] = algebra.form(variance)
-    for test in (*users[clamped], *users[variance]):  # The gradient asks which side was taken.
-        sides = [x in (clamped, variance) for x in test.operands]
-        others = [x for x in test.operands if x not in (clamped, variance)]
-        if test.op in ("eq", "lt") and all(ops.scalar_of(x) == 0 for x in others):
-            holds = sides[0] == sides[1] if test.op == "eq" else sides[0] < sides[1]
-            algebra.inside[test] = Polynomial.of(holds)
-
-
-def _may_be_a_gradient(form: Polynomial) -> bool:
-    """Whether it has the term that comes through the variance. The search for the rest is slow."""
-    (cube,) = (RSTD**3).terms
-    return any(cube <= monomial for monomial in form.terms)
-
-
-class Reader:
-    """The graph's side: finds the results of one norm, and then their gradients."""
-
-    def __init__(self, algebra: Algebra, norm: Norm, users: Users) -> None:
-        self.algebra, self.norm, self.users = algebra, norm, users
+    def __init__(self, algebra: Norm, users: Users) -> None:
+        self.algebra, self.users, self.found = algebra, users, dict[Value, Value]()
         # The forward call that a gradient takes its statistics from.
-        self.result_type, self.affine = algebra.x.dtype, list[Value]()
-        self.gradient_finder = functools.cache(self._gradient_finder)
+        self.result_type, self.affine = algebra.variable.value.dtype, list[Element]()
 
-    def matches(self) -> Iterator[Match]:
-        gradients = []
-        for node, form in self.algebra.follow(self.users):
+    def run(self, root: Value) -> Iterator[Found]:
+        algebra, gradients = self.algebra, []
+        (cube,) = (algebra.rstd**3).terms  # A gradient has it, from the variance.
+        for node, form in algebra.follow(self.users):
             if (affine := self._affine_in(form)) is not None:
-                yield self._forward(node, affine)
-            elif _may_be_a_gradient(form) and (found := self._gradient_at(node)):
-                gradients.append(found)
+                self._forward(node, affine)
+            elif any(cube <= monomial for monomial in form.terms):
+                gradients += self._gradient_at(node, form)
         for gradient, weight in gradients:
-            yield from self._backward(gradient, weight)
+            self._backward(gradient, weight)
+        if self.found:
+            yield Found(self.found, algebra.inside, algebra.inputs, root)
 
-    def _columns(self) -> list[Value]:
-        return list(filter(self.algebra.is_per_column, self.algebra.factors()))
+    def _is_a_vector(self, x: Element) -> bool:
+        return set(x.origin().axes) <= set(self.algebra.columns)
 
-    def _affine_in(self, form: Polynomial) -> list[Value] | None:
+    def _vectors(self) -> list[Element]:
         algebra = self.algebra
-        if len(form.terms) > 1 + self.norm.centred or not UNIT.atoms <= form.atoms:
+        is_free = lambda x: algebra.forms[x] and x != algebra.variable
+        return [x for x in algebra.factors() if self._is_a_vector(x) and is_free(x)]
+
+    def _affine_in(self, form: Form) -> list[Element] | None:
+        """Returns nothing, a weight, or a weight and a bias, if the form is a norm's result."""
+        algebra = self.algebra
+        if len(form) > 1 + 2 * algebra.centred or not algebra.unit.atoms <= form.atoms:
             return None
-        one = ops.full(algebra.x.shape, 1, algebra.x.dtype)
-        for weight in (one, *self._columns()):
-            scaled = UNIT * algebra.form(weight)
-            if form.agrees_with(scaled):
-                return [] if weight is one else [weight]
-            for bias in self._columns():
-                if form.agrees_with(scaled + algebra.form(bias)):
+        for weight in (algebra.one, *self._vectors()):
+            rest = form - algebra.unit * algebra.read(weight)
+            if not rest:
+                return [] if weight is algebra.one else [weight]
+            for bias in self._vectors() if algebra.centred else ():
+                if rest.agrees_with(algebra.read(bias)):
                     return [weight, bias]
         return None
 
-    def _forward(self, node: Value, affine: list[Value]) -> Match:
-        y, norm = _narrowed(node, self.users), self.norm
-        to_come = ("multiply", "add")[len(affine) : 1 + norm.centred]
-        partners = [x for user in self.users[y] if user.op in to_come for x in user.operands]
-        variables = [x for x in partners if x is not y and ops.scalar_of(x) is None]
-        if not any(map(self.algebra.is_per_column, variables)):
+    def _narrowed(self, node: Element) -> Element:
+        """Returns what the node is rounded to, if nothing else uses it."""
+        user = self.users.only(node.value)
+        return (
+            node.of(user)
+            if user is not None and user.op == "convert" and user.dtype in HALVES
+            else node
+        )
+
+    def _forward(self, node: Element, affine: list[Element]) -> None:
+        y = self._narrowed(node)
+        to_come = ("multiply", "add")[len(affine) : 1 + self.algebra.centred]
+        partners = [x for user in self.users[y.value] if user.op in to_come for x in user.operands]
+        variables = [y.of(x) for x in partners if x is not y.value and ops.scalar_of(x) is None]
+        if not any(map(self._is_a_vector, variables)):
+            self.algebra.name(node)
             self.algebra.close(node)
         if len(affine) > len(self.affine) or not self.affine:
-            self.result_type, self.affine = y.dtype, affine
+            self.result_type, self.affine = y.value.dtype, affine
+        self.found[y.value] = y.filled(self._whole(self._call(y.value.dtype, affine)[0]))
 
-        def build(*inputs: Value) -> Value:
-            return norm.forward(y.dtype, *inputs)[0].astype(y.dtype).reshape(*y.shape)
-
-        return Match(y, [self.algebra.x, *affine], build)
-
-    def _gradient_finder(self, *weight: Value) -> Callable[[Value], Gradient | None]:
-        mean = self.algebra.row_mean
-
-        def pull_back(g: Polynomial) -> Polynomial:
-            g = math.prod(map(self.algebra.form, weight), start=g)
-            return RSTD * (g - UNIT * mean(g * UNIT) - mean(g) * self.norm.centred)
-
-        return self.algebra.gradient_finder(self.users, pull_back)
-
-    def _gradient_at(self, node: Value) -> tuple[Gradient, list[Value]] | None:
+    def _gradient_at(self, node: Element, form: Form) -> list[tuple[Gradient, list[Element]]]:
         # Where only the gradient is wanted, the graph has no forward result to name the weight.
-        weights = dict.fromkeys([*self.affine[:1], *self._columns()])
+        algebra, atoms = self.algebra, form.inner_atoms
+        used = [x for x in self._vectors() if set() < algebra.forms[x].atoms <= atoms]
+        weights = dict.fromkeys([*self.affine[:1], *used])
         for weight in (*([each] for each in weights), []):
-            if gradient := self.gradient_finder(*weight)(node):
-                self.algebra.close(node)
-                return gradient, weight
-        return None
+            scale = math.prod(map(algebra.read, weight), start=Form.of(1))
+            if gradient := algebra.gradient(node, functools.partial(algebra.pull_back, scale)):
+                algebra.name(node)
+                algebra.close(node)
+                return [(gradient, weight)]
+        return []
 
-    def _column_sums(self, form: Polynomial, values: Iterable[Value]) -> Iterator[Value]:
-        algebra = self.algebra
-        down_columns = {"kind": "add", "axes": tuple(range(algebra.axes[0]))}
-        for value in values:
-            if value.shape == algebra.x.shape and algebra.form(value).agrees_with(form):
-                sums = (user for user in self.users[value] if user.op == "reduce")
-                yield from (each for each in sums if each.attrs == down_columns)
-
-    def _backward(self, gradient: Gradient, weight: list[Value]) -> Iterator[Match]:
-        algebra, norm, forward_type = self.algebra, self.norm, self.result_type
+    def _backward(self, gradient: Gradient, weight: list[Element]) -> None:
+        algebra, cotangent = self.algebra, gradient.cotangent
         if not gradient.others:
-            gradient = gradient._replace(node=_narrowed(gradient.node, self.users))
-        inputs, count = [algebra.x, *weight, *self.affine], len(weight)
+            gradient = gradient._replace(node=self._narrowed(gradient.node))
+        _, *statistics = self._call(self.result_type, self.affine)
+        dtype = _working_type(gradient.node.value.dtype, cotangent, algebra.variable)
+        dy, x = self._rows(cotangent, dtype), self._rows(algebra.variable, dtype)
+        scale = self._affine(weight, dtype)
+        types = [each.type for each in scale] * 2 if algebra.centred else [Type(F32, x.shape[1:])]
+        operands = [dy, x, *statistics, *scale]
+        dx, *sums = make_many("norm_gradient", operands, [x.type, *types], centred=algebra.centred)
+        self.found[gradient.node.value] = gradient.replacement(self._whole(dx))
+        g = algebra.read(cotangent)
+        for summand, vector in zip((g * algebra.unit, g), sums if weight else ()):
+            for node in self._column_sums(summand):
+                self.found[node.value] = node.filled(Element.over(vector, algebra.columns))
 
-        def output(index: int, cotangent: Value, x: Value, *vectors: Value) -> Value:
-            _, *statistics = norm.forward(forward_type, x, *vectors[count:])
-            dtype = gradient.node.dtype
-            return norm.backward(dtype, cotangent, x, statistics, *vectors[:count])[index]
+    def _column_sums(self, summand: Form) -> Iterator[Element]:
+        algebra, places = self.algebra, self.algebra.places
+        for element in [x for x, form in algebra.forms.items() if form.atoms == summand.atoms]:
+            places.add(element)
+            sums = (x for x in uses(element.value, self.users) if x.attrs.get("kind") == "add")
+            for place in filter(None, map(places.guess, sums)):
+                terms, axes = places.summands(place)
+                if (
+                    axes
+                    and sorted(axes) == algebra.rows
+                    and algebra.read(terms[0]).agrees_with(summand)
+                ):
+                    yield place
 
-        yield gradient.match(functools.partial(output, 0), *inputs)
-        g = algebra.form(gradient.cotangent)
-        summed = [(g * UNIT, list(algebra.inside)), (g, algebra.factors())]
-        for index, (form, values) in enumerate(summed[: count + (count and norm.centred)], 1):
-            for total in self._column_sums(form, values):
-                whole = Gradient(total, gradient.cotangent, [])
-                yield whole.match(functools.partial(output, index), *inputs)
+    # The composites take a matrix of rows.
+
+    def _rows(self, x: Element, dtype: DType) -> Value:
+        rows, columns = self.algebra.rows, self.algebra.columns
+        return x.spread(rows + columns).astype(dtype).reshape(-1, size_of(columns))
+
+    def _whole(self, rows: Value) -> Element:
+        return Element.over(rows, self.algebra.rows + self.algebra.columns)
+
+    def _affine(self, affine: list[Element], dtype: DType) -> list[Value]:
+        if not affine and not self.algebra.centred:
+            affine = [Element(ops.constant(1, dtype))]
+        common = _working_type(dtype, *affine)
+        return [x.array(self.algebra.columns).astype(common) for x in affine]
+
+    def _call(self, result: DType, affine: list[Element]) -> list[Value]:
+        """Returns the result, and then each row's statistics."""
+        algebra = self.algebra
+        rows = self._rows(algebra.variable, _working_type(result, algebra.variable))
+        statistics = [Type(F32, (rows.shape[0], 1))] * (1 + algebra.centred)
+        attrs = {"centred": algebra.centred, "epsilon": algebra.epsilon}
+        operands = [rows, *self._affine(affine, rows.dtype)]
+        return make_many("norm", operands, [rows.type, *statistics], **attrs)
 
 
-@formulas("rsqrt", "sqrt", "power", makes="norm")
-def norm(root: Value, users: Users) -> Iterator[Match]:
-    if root.op == "power" and ops.scalar_of(root.operands[1]) not in (0.5, -0.5):
-        return
-    if found := _read_variance(root.operands[0], users):
-        yield from Reader(*found, users).matches()
+def _working_type(result: DType, *arrays: Element) -> DType:
+    return result if all(x.value.dtype is result for x in arrays) else F32

@@ -1,91 +1,117 @@
-"""Reads an array as small integers, less a zero point, times scales."""
+"""A factor of a product that is small integers, made floats: (codes - zero) * scales."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Iterator
 
-from xla_lowering.ir import ops, views
+import numpy as np
+
+from xla_lowering.algebra.elements import Axes, Element, on_axes
+from xla_lowering.algebra.forms import Form
+from xla_lowering.algebra.reader import Algebra
+from xla_lowering.algebra.writer import in_order
+from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import F32, FLOATS, DType
-from xla_lowering.ir.matching import either_way
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.matching import Users
+from xla_lowering.ir.spec.composites import Quantisation
+from xla_lowering.ir.value import Value, make
+from xla_lowering.recognise.finding import Found, formulas
 from xla_lowering.recognise.nibbles import nibbles_of
 
-_MOST_STEPS = 6  # Of arithmetic and conversions, between the integers and the array.
-
-
-class Factor(NamedTuple):
-    value: Value
-    divides: bool = False
-
-
-def scaled(x: Value, factors: Sequence[Factor]) -> Value:
-    """Applies the factors, and rounds once."""
-    wide = x if [each.value.dtype for each in factors] in ([], [x.dtype]) else x.astype(F32)
-    for value, divides in factors:
-        wide = ops.apply("divide" if divides else "multiply", wide, value.astype(wide.dtype))
-    return wide.astype(x.dtype)
-
-
-class Quantised(NamedTuple):
-    """Each part has the array's shape."""
-
-    codes: Value  # Integers of at most eight bits, though unpacked nibbles may be of a wider type.
-    zero: Value | None = None
-    negated: bool = False  # The zero point is added.
-    factors: tuple[Factor, ...] = ()
-
-    @property
-    def is_plain(self) -> bool:
-        return self.zero is None and not self.factors
-
-    def viewed(self, view: Callable[[Value], Value]) -> Quantised:
-        zero = None if self.zero is None else view(self.zero)
-        factors = tuple(Factor(view(value), divides) for value, divides in self.factors)
-        return Quantised(view(self.codes), zero, self.negated, factors)
+_STEPS = "view", "convert", "add", "subtract", "multiply", "divide"
 
 
 def holds(wide: DType, narrow: DType) -> bool:
     """Whether a conversion keeps each number, or at worst rounds it as floats do."""
     if wide.is_integer and narrow.is_integer:
         return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
-    return wide in FLOATS and (narrow in FLOATS or narrow.is_integer)
+    return wide in FLOATS and (narrow.is_integer or (narrow in FLOATS and narrow.bits < wide.bits))
 
 
-def _unwidened(x: Value) -> Value:
-    if x.op == "view":
-        return views.strided(_unwidened(x.base), *x.layout)
-    if x.op == "convert" and holds(x.dtype, old := x.operands[0].dtype) and old.bits < x.dtype.bits:
-        return _unwidened(x.operands[0])
-    return x
+def _is_small(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits <= 8
 
 
-def quantised(x: Value, steps: int = _MOST_STEPS) -> Quantised | None:
-    if x.op == "view":
-        found = quantised(x.base, steps)
-        return found and found.viewed(lambda each: views.strided(each, *x.layout))
-    if steps and (found := _computed(x, steps - 1)):
-        return found
-    is_small = x.dtype.is_integer and x.dtype.bits <= 8
-    return Quantised(x) if is_small or nibbles_of(x) else None
+def has_bytes(graph: Graph) -> bool:
+    """Whether it may have a quantised product."""
+    if "dot_general" not in graph.ops:
+        return False
+    return any(_is_small(x.dtype) for x in graph.nodes) or any(map(has_bytes, graph.regions))
 
 
-def _computed(x: Value, steps: int) -> Quantised | None:
-    if x.op == "convert":
-        return quantised(x.operands[0], steps) if holds(x.dtype, x.operands[0].dtype) else None
-    scales = x.op in ("multiply", "divide") and x.dtype in FLOATS
-    # A difference of narrower integers may wrap.
-    shifts = x.op in ("add", "subtract") and (
-        x.dtype in FLOATS or (x.dtype.kind == "i" and x.dtype.bits >= 32)
-    )
-    if not (scales or shifts):
-        return None
-    # Zero points are small integers too, but there are fewer of them.
-    orders = either_way(x) if x.op in ("add", "multiply") else [x.operands]
-    for inner, other in sorted(orders, key=lambda pair: -pair[0].base.size):
-        if (found := quantised(inner, steps)) and scales:
-            factor = Factor(_unwidened(other), x.op == "divide")
-            return found._replace(factors=(*found.factors, factor))
-        if found and found.is_plain:
-            return Quantised(found.codes, _unwidened(other), x.op == "add")
-    return None
+class Scaled(Algebra):
+    """Reads integers too, and leaves each scale as the program has it."""
+
+    product_depth = 0
+
+    def is_exact(self, wide: DType, narrow: DType) -> bool:
+        return holds(wide, narrow)
+
+    def is_real(self, dtype: DType) -> bool:
+        """A difference of narrower integers may wrap."""
+        return dtype in FLOATS or (dtype.kind == "i" and dtype.bits >= 32)
+
+    def is_own(self, node: Value) -> bool:
+        return node in self.inside and (node.op != "divide" or node.dtype.is_float)
+
+    def goes_on(self, node: Value) -> bool:
+        return node.op in _STEPS
+
+    def scales(self, product: Form, dtype: DType) -> list[tuple[Element, bool]] | None:
+        """Returns each factor of one term, and whether it divides. A number comes in `dtype`."""
+        if len(product) != 1:
+            return None
+        ((monomial, coefficient),) = product.terms.items()
+        if any(x.kind != "array" or abs(n) != 1 or x.of.value in self.inside for x, n in monomial):
+            return None
+        number = float(coefficient)
+        with np.errstate(over="ignore"):
+            dtype = dtype if float(np.array(number, dtype.numpy)) == number else F32
+        constant = [(Element(ops.constant(number, dtype)), False)] * (number != 1)
+        return [*((x.of, n < 0) for x, n in in_order(monomial)), *constant]
+
+
+def _codes(x: Element, depth: int = 10) -> Iterator[Element]:
+    """Yields the small integers that arithmetic makes `x` from. Zero points come later."""
+    node = x.value
+    if depth and node.op in _STEPS:
+        moved = [x.moved()] if node.op == "view" else x.operands
+        for operand in sorted(filter(None, moved), key=lambda each: -each.value.base.size):
+            yield from _codes(operand, depth - 1)
+    if (_is_small(node.dtype)) or nibbles_of(node):
+        yield x
+
+
+def _parts(x: Value, axes: Axes) -> tuple[Quantisation | None, list[Value]]:
+    whole = Element.over(x, axes)
+    for codes in (each for each in _codes(whole) if each.axes == whole.axes):
+        algebra = Scaled(codes, axes)
+        algebra.define(x)
+        scale, rest = algebra.read(whole).linear_in(algebra.x)
+        if (scales := algebra.scales(scale, x.dtype)) is None:
+            continue
+        zero = rest / -scale
+        is_added = len(zero) == 1 and bool(zero.atoms) and float(*zero.terms.values()) < 0
+        zeros = algebra.scales(-zero if is_added else zero, F32) if zero else []
+        if zeros is None or len(zeros) > 1 or any(divides for _, divides in zeros):
+            continue
+        arrays = [
+            algebra.variable,
+            zeros[0][0] if zeros else Element(ops.constant(zero.constant, F32)),
+            *(each for each, _ in scales),
+        ]
+        form = Quantisation(is_added, tuple(divides for _, divides in scales))
+        return form, [each.spread(axes).reshape(*x.shape) for each in arrays]
+    return None, []
+
+
+@formulas("a quantised product", "dot_general")
+def quantised_product(product: Value, users: Users) -> Iterator[Found]:
+    sides = (on_axes(x.shape, (), functools.partial(_parts, x)) for x in product.operands)
+    of, (left, right) = zip(*sides)
+    if any(of):
+        operands = [*product.operands, *left, *right]
+        new = make("quantised_dot", operands, *product.type, **product.attrs, of=of)
+        yield Found({product: new}, [product], ())

@@ -1,66 +1,77 @@
-"""softmax and log_softmax, and their gradients.
-
-Only the spellings that subtract the maximum count. The others overflow where the operators do not.
-"""
+"""softmax and log_softmax, and their gradients."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Callable, Iterator
 
-from xla_lowering.ir.dtypes import F32, FLOATS
-from xla_lowering.ir.matching import Match, Users
+from xla_lowering.algebra.elements import Axes, Element
+from xla_lowering.algebra.forms import Form, exp, log, total
+from xla_lowering.ir import views
+from xla_lowering.ir.dtypes import F32, DType
+from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value, make
-from xla_lowering.recognise.algebra import Algebra, Gradient, symbol
-from xla_lowering.recognise.tables import formulas
-
-PROBABILITY, SHIFTED = symbol("probability"), symbol("x - max(x)")
-TOTAL = symbol("total", per_row=True, positive=True)
-LOG_TOTAL = symbol("log(total)", per_row=True)
+from xla_lowering.recognise.exponentials import Exponentials, on_rows
+from xla_lowering.recognise.finding import Found, Miss, formulas
 
 
-def _make(op: str, axes: tuple[int, ...], *operands: Value) -> Value:
-    dtype = operands[0].dtype if len({x.dtype for x in operands}) == 1 else F32
-    return make(op, [x.astype(dtype) for x in operands], dtype, operands[0].shape, axes=axes)
-
-
-def _forward(op: str, axes: tuple[int, ...], node: Value, x: Value) -> Match:
-    wide = x.dtype if x.dtype is node.dtype else F32
-    return Match(node, [x], lambda x: _make(op, axes, x.astype(wide)).astype(node.dtype))
-
-
-def _backward(op: str, axes: tuple[int, ...], gradient: Gradient, x: Value) -> Match:
-    return gradient.match(lambda g, x: _make(f"{op}_gradient", axes, g, _make(op, axes, x)), x)
-
-
-@formulas("exponential", makes="softmax")
-def softmax(exponential: Value, users: Users) -> Iterator[Match]:
-    (shifted,) = exponential.operands
-    if shifted.op != "subtract" or shifted.dtype not in FLOATS:
-        return
-    x, shift = shifted.operands
-    greatest = shift.base
-    if greatest.op != "reduce" or (greatest.attrs["kind"], *greatest.operands) != ("maximum", x):
-        return
-    axes = greatest.attrs["axes"]
-    algebra = Algebra(x, symbol("x"), axes)
-    if axes[-1] - axes[0] >= len(axes) or not algebra.spreads_rows(shift):
-        return
-    algebra.inside |= {shifted: SHIFTED, exponential: PROBABILITY * TOTAL}
-    algebra.assume_sum(PROBABILITY, 1)
-    algebra.assume("log", TOTAL, LOG_TOTAL)
-    total = algebra.row_sum
-    forms = {
-        "softmax": (PROBABILITY, lambda g: PROBABILITY * (g - total(g * PROBABILITY))),
-        "log_softmax": (SHIFTED - LOG_TOTAL, lambda g: g - PROBABILITY * total(g)),
+def _formulas(x: Form, classes: Axes) -> dict[str, tuple[Form, Callable[[Form], Form]]]:
+    """Returns each function's result, and its gradient for a cotangent."""
+    p = exp(x) / total(exp(x), classes)
+    return {
+        "softmax": (p, lambda g: p * (g - total(g * p, classes))),
+        "log_softmax": (log(p), lambda g: g - p * total(g, classes)),
     }
-    finders = {name: algebra.gradient_finder(users, forms[name][1]) for name in forms}
-    for node, form in algebra.follow(users):
-        for op, (result, _) in forms.items():
+
+
+@formulas("softmax", "reduce")
+def softmax(greatest: Value, users: Users) -> list[Found | Miss]:
+    return on_rows(greatest, lambda axes: _find(Exponentials(greatest, axes), axes, users))
+
+
+def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | Miss]:
+    found: dict[Value, Value] = {}
+    power, functions = None, {}
+    for node, form in algebra.follow(users, algebra.greatest):
+        if not algebra.beta or not algebra.has_columns(node.axes):
+            continue
+        if power is None:
+            power, functions = node, _formulas(algebra.x * algebra.beta, algebra.columns)
+        if algebra.repeats_a_result(node.value):
+            continue
+        along = tuple(map(axes.index, algebra.columns))
+        of = functools.partial(_composite, axes, along)
+        x = _logits(algebra, power).spread(axes)
+        for op, (result, pull_back) in functions.items():
             if form.agrees_with(result):
-                yield _forward(op, axes, node, x)
-            elif gradient := finders[op](node):
-                yield _backward(op, axes, gradient, x)
+                wide = x.dtype if x.dtype is node.value.dtype else F32
+                found[node.value] = node.filled(of(op, wide, x))
+            elif gradient := algebra.gradient(node, pull_back):
+                g, y = gradient.cotangent.spread(axes), of(op, x.dtype, x).value
+                wide = y.dtype if y.dtype is g.dtype else F32
+                found[node.value] = gradient.replacement(of(f"{op}_gradient", wide, g, y))
             else:
                 continue
             algebra.close(node)
             break
+    if found and power is not None and along[-1] - along[0] >= len(along):
+        yield Miss("its axes are not adjacent", algebra.inside)
+    elif found and power is not None:
+        yield Found(found | algebra.cancelled, algebra.inside, algebra.inputs, power.value)
+
+
+def _logits(algebra: Exponentials, power: Element) -> Element:
+    """A temperature is applied after the shift, as in the program, lest large logits lose bits."""
+    if algebra.beta == 1:
+        return algebra.logits
+    shifted = power.value.operands[-1].astype(F32)
+    base = {"exponential": math.e, "exp2": 2}.get(power.value.op)
+    if base is None:
+        raise Miss(f"its powers are made by {power.value.op}", algebra.inside)
+    return power.of(shifted * math.log(base))
+
+
+def _composite(axes: Axes, along: tuple[int, ...], op: str, dtype: DType, *xs: Value) -> Element:
+    operands = [views.converted(x, dtype) for x in xs]
+    return Element.over(make(op, operands, dtype, xs[0].shape, axes=along), axes)

@@ -3,12 +3,14 @@
 rows                   the kernels of each step
 timeline, launches     when the card runs them, and how long the host takes to queue them
 memory, lines          what holds the memory, and which lines of the source take the time
+notes                  the formulas that run op by op, and what that costs
 totals                 all of that, for one run
 text, trace, picture   its forms: a page, a file for Perfetto, and a notebook's cell
 """
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Sequence
@@ -16,10 +18,11 @@ from pathlib import Path
 
 from xla_lowering.host import HostFunction
 from xla_lowering.program import Program
-from xla_lowering.provenance import Provenance
+from xla_lowering.provenance import Note, Provenance
 from xla_lowering.report import picture, text, totals, trace
 from xla_lowering.report.lines import Line
 from xla_lowering.report.memory import Holder
+from xla_lowering.report.notes import written
 from xla_lowering.target import Engine, Target
 
 
@@ -36,11 +39,16 @@ class Report:
         host_functions: Sequence[HostFunction],
         provenance: Provenance,
         target: Target,
-        notes: Sequence[str] = (),  # For each fast path that is not taken: where, and why.
+        notes: Sequence[Note | str] = (),
     ) -> None:
         self._totals = totals.Totals(program, host_functions, provenance, target)
         self._rows = self._totals.rows
-        self.notes = list(dict.fromkeys(notes))
+        self._notes = notes
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        """Each fast path that is not taken: where, why, and at what cost."""
+        return written(self._notes, self._totals)
 
     @property
     def kernels(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -68,6 +69,13 @@ class Totals:
     @functools.cached_property
     def device_seconds(self) -> float:
         return float(sum(self._exposed))
+
+    @functools.cached_property
+    def seconds_by_source(self) -> dict[str, float]:
+        seconds = collections.defaultdict[str, float](float)
+        for row, exposed in zip(self.rows, self._exposed):
+            seconds[row.source] += exposed
+        return dict(seconds)
 
     @property
     def busy_seconds(self) -> float:

@@ -18,6 +18,7 @@ from xla_lowering.ir.hoist import hoists
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.spec import Level
 from xla_lowering.ir.value import OPS, Rule, Rules, Value
+from xla_lowering.provenance import Note
 from xla_lowering.select import costs
 from xla_lowering.select.copies import expose_copies
 from xla_lowering.select.library import dense
@@ -27,30 +28,47 @@ from xla_lowering.target import Target, accuracy
 load_families(__name__)
 
 
+def _offered(target: Target, offer: Rule, out: Value) -> Value | None:
+    """Returns the node on the library's operators. It raises `Declined` if their records refuse."""
+    offered = offer(out, *out.operands, **out.attrs)
+    candidates = [offered] if isinstance(offered, Value) else list(offered or ())
+    if len(candidates) > 1:
+        return _clearly_cheapest(target, out, candidates)
+    return costs.first_legal(target, out, candidates) if candidates else None
+
+
+def refusal(target: Target) -> Callable[[Value], str | None]:
+    """Returns a function that says why the library cannot take a composite."""
+    given = offers.given(target)
+
+    def reason(node: Value) -> str | None:
+        try:
+            for offer in given.get(node.op, ()):
+                _offered(target, offer, node)
+        except Declined as declined:
+            return str(declined)
+        return None
+
+    return reason
+
+
 def lower_structured(
     graph: Graph,
     target: Target,
-    note: Callable[[str], None],
+    note: Callable[[Note], None],
     waits: Callable[[Value], bool] | None = None,
 ) -> Graph:
-    """Each composite goes to the library. Or `note` is told why not, and it is decomposed.
+    """Each structured op goes to the library. Or `note` is told why not, and it is decomposed.
 
     One that `waits` is left as it is.
     """
 
-    def trying(offer: Rule, out: Value, *operands: Value, **attrs: Any) -> Value | None:
+    def trying(offer: Rule, out: Value, *_: Value, **__: Any) -> Value | None:
         try:
-            offered = offer(out, *operands, **attrs)
-            candidates = [offered] if isinstance(offered, Value) else list(offered or ())
-            if len(candidates) > 1:
-                return _clearly_cheapest(target, out, candidates)
-            for call in costs.new_calls(out, candidates[0]) if candidates else ():
-                if not target.has(operator := call.attrs["operator"]):
-                    raise Declined(f"{target.release or 'CANN'} lacks {operator}")
+            return _offered(target, offer, out)
         except Declined as reason:
-            note(f"{out.op} is decomposed: {out.source}: {reason}")
+            note(Note(out.op, str(reason), str(out.source), frozenset({str(out.source)})))
             return None
-        return candidates[0] if candidates else None
 
     given = offers.given(target)
     tries = Rules({op: [functools.partial(trying, offer) for offer in given[op]] for op in given})
@@ -98,5 +116,7 @@ def _check(graph: Graph, target: Target) -> None:
             raise Unsupported(f"{node.op} on {types}", node.source)
         if node.op == "call" and not target.has(operator := node.attrs["operator"]):
             raise Unsupported(f"{operator}, which {target.release or 'CANN'} lacks,", node.source)
+        if node.op == "call" and (reason := costs.refusal(target, node)):
+            raise Unsupported(f"a call that breaks a limit ({reason})", node.source)
     for region in graph.regions:
         _check(region, target)

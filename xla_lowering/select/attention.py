@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Band
-from xla_lowering.ir.dtypes import BF16, BOOL, F32, HALVES, I8, I32
+from xla_lowering.ir.dtypes import BF16, BOOL, F32, I8, I32
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Value, bundle
 from xla_lowering.program import Real
+from xla_lowering.select.costs import first_legal
 from xla_lowering.select.library import Out, call, call_many, contiguous, is_contiguous
-from xla_lowering.select.tables import Declined, offers, require
+from xla_lowering.select.tables import offers
 from xla_lowering.target import Target
 from xla_lowering.target.operators.attention import (
     BAND_FROM_BOTTOM,
@@ -25,8 +25,7 @@ from xla_lowering.target.operators.attention import (
     MASK_AND_BAND,
 )
 
-_WIDEST, _MOST_HEADS, _LONGEST, _LARGEST_BATCH = 512, 256, 1 << 20, 1 << 16
-_LARGEST_GROUP, _MOST_QUERIES = 64, 8  # In decoding.
+_MOST_QUERIES = 8  # In decoding.
 _FEWEST_ON_THE_HOST = 1 << 19  # Scores.
 _TRIANGLE = 2048  # The side of the mask that stands for any band.
 
@@ -38,21 +37,10 @@ class _Heads:
     is_bsnd: bool
 
     @staticmethod
-    def of(q: Value, k: Value, v: Value) -> _Heads:
-        heads, width = q.shape[1] * q.shape[2], q.shape[-1]
-        require(
-            v.shape[-1] <= width <= _WIDEST, f"a head is wider than {_WIDEST}, or than its keys"
-        )
-        require(heads <= _MOST_HEADS, f"it has more than {_MOST_HEADS} heads")
-        require(
-            max(q.shape[3], k.shape[2]) <= _LONGEST and q.shape[0] <= _LARGEST_BATCH,
-            "it is too long",
-        )
-        choices = [_Heads(True)] * (heads * -(-width // 128) * 128 < 1 << 16) + [_Heads(False)]
-        return min(
-            choices,
-            key=lambda x: sum(y.nbytes for y in (q, k, v) if not is_contiguous(x.given(y))),
-        )
+    def choices(*arrays: Value) -> list[_Heads]:
+        """The one that copies less comes first."""
+        copied = lambda heads: sum(x.nbytes for x in arrays if not is_contiguous(heads.given(x)))
+        return sorted([_Heads(True), _Heads(False)], key=copied)
 
     @property
     def name(self) -> str:
@@ -102,9 +90,9 @@ class _Flash:
     choose from.
     """
 
-    def __init__(self, operands: Sequence[Value], scale: float, band: Band) -> None:
+    def __init__(self, heads: _Heads, operands: Sequence[Value], scale: float, band: Band) -> None:
         q, k, v, hidden, bias = operands
-        self.heads, self.like, count = _Heads.of(q, k, v), (q, k, v), q.shape[1] * q.shape[2]
+        self.heads, self.like, count = heads, (q, k, v), q.shape[1] * q.shape[2]
         pse = None if ops.is_zero(bias) else _pse(bias)
         is_exact = q.dtype is F32 or (q.dtype is BF16 and abs(math.frexp(scale)[0]) == 0.5)
         self.of_queries = scale if pse is not None and is_exact else 1.0
@@ -120,12 +108,14 @@ class _Flash:
         arguments = *self.tensors, *self.masks, *self.how, statistic, statistic, None, y
         self.results = call_many(f"aclnnFlashAttentionScore{self.version}", *arguments)
 
-    def result(self) -> Value:
-        return self.heads.taken(self.results[2], self.like[0])
+    def outputs(self) -> list[Value]:
+        """Returns the result, and each row's maximum and total, which the library repeats."""
+        (*statistics, y), q = self.results, self.like[0]
+        return [self.heads.taken(y, q), *(x[..., 0].reshape(*q.shape[:-1], 1) for x in statistics)]
 
-    def gradients(self, dy: Value) -> list[Value]:
-        highest, total, y = self.results
-        inputs = *self.tensors, self.heads.given(dy), *self.masks, highest, total, None, y
+    def gradients(self, dy: Value, y: Value) -> list[Value]:
+        given, statistics = self.heads.given, self.results[:2]
+        inputs = *self.tensors, given(dy), *self.masks, *statistics, None, given(y)
         arguments = *inputs, *self.how, *(Out(*x.type) for x in self.tensors), None
         dq, dk, dv = call_many(f"aclnnFlashAttentionScoreGrad{self.version}", *arguments)
         return list(map(self.heads.taken, (dq * self.of_queries, dk, dv), self.like))
@@ -139,36 +129,54 @@ def _by_batch(hidden: Value) -> Value:
     return call("aclnnLogicalOr", hidden[:1], nothing, Out(*hidden.type))
 
 
-def _decoding(q: Value, k: Value, v: Value, hidden: Value, scale: float) -> Value:
+def _decoding(q: Value, k: Value, v: Value, hidden: Value, scale: float) -> Iterator[Value]:
     """A few queries that share their mask are a group of heads with one query each."""
-    group = q.shape[2] * q.shape[3]
-    require(group <= _LARGEST_GROUP and q.shape[3] <= _MOST_QUERIES, "it has many queries")
-    require(not any(hidden.layout.strides[1:4]), "its queries have masks of their own")
-    require(q.dtype in HALVES and k.shape == v.shape, "its types or widths do not fit")
-    one = q.reshape(*q.shape[:2], group, 1, -1)
-    heads = _Heads.of(one, k, v)
+    one = q.reshape(*q.shape[:2], -1, 1, q.shape[4])
     mask = None if ops.is_zero(hidden) else _by_batch(hidden[:, 0, 0, 0]).bitcast(I8)
-    query, keys, values = (contiguous(heads.given(x)) for x in (one, k, v))
-    how = q.shape[1] * group, Real.of(scale), heads.name, k.shape[1], 0, 0, Out(*query.type)
-    y = call("aclnnIncreFlashAttentionV4", query, [keys], [values], None, mask, *[None] * 10, *how)
-    return y.reshape(*q.shape)
+    for heads in _Heads.choices(one, k, v):
+        query, keys, values = (contiguous(heads.given(x)) for x in (one, k, v))
+        how = math.prod(one.shape[1:3]), Real.of(scale), heads.name, k.shape[1], 0, 0
+        y = Out(q.dtype, (*query.shape[:-1], v.shape[3]))
+        tensors = query, [keys], [values], None, mask, *[None] * 10
+        yield call("aclnnIncreFlashAttentionV4", *tensors, *how, y).reshape(*q.shape[:-1], -1)
 
 
 @offers.asking("attention")
-def attention(target: Target, out: Value, *operands: Value, scale: float, band: Band) -> Value:
-    q, k, v, hidden, bias = operands
-    if band == Band() and ops.is_zero(bias) and target.has("aclnnIncreFlashAttentionV4"):
-        with contextlib.suppress(Declined):
-            return _decoding(q, k, v, hidden, scale)
-    return _Flash(operands, scale, band).result()
-
-
-@offers("attention_gradient")
-def attention_gradient(
-    out: Value, *operands: Value, outputs: Outputs, scale: float, band: Band
+def attention(
+    target: Target, out: Value, *operands: Value, outputs: Outputs, scale: float, band: Band
 ) -> Value:
-    """The forward call is the same node as that of the result, if the program has that too."""
-    return bundle(_Flash(operands[:-1], scale, band).gradients(operands[-1]))
+    q, k, v, hidden, bias = operands
+    is_few = q.shape[3] <= _MOST_QUERIES and not any(hidden.layout.strides[1:4])
+
+    def candidates() -> Iterator[Sequence[Value]]:
+        if is_few and len(outputs) == 1 and band == Band() and ops.is_zero(bias):
+            yield from ([y] for y in _decoding(q, k, v, hidden, scale))
+        for heads, given in _arrangements(operands):
+            yield _Flash(heads, given, scale, band).outputs()
+
+    return first_legal(target, out, (_shaped(each, outputs) for each in candidates()))
+
+
+@offers.asking("attention_gradient")
+def attention_gradient(
+    target: Target, out: Value, *operands: Value, outputs: Outputs, scale: float, band: Band
+) -> Value:
+    """Its forward call is the same node as that of the result."""
+    candidates = (
+        _Flash(heads, given, scale, band).gradients(dy, y)
+        for heads, (*given, dy, y) in _arrangements(operands)
+    )
+    return first_legal(target, out, (_shaped(each, outputs) for each in candidates))
+
+
+def _arrangements(operands: Sequence[Value]) -> Iterator[tuple[_Heads, Sequence[Value]]]:
+    """If there are too many heads, each head of keys becomes a member of the batch."""
+    for given in (operands, [x.reshape(-1, 1, *x.shape[2:]) for x in operands]):
+        yield from ((heads, given) for heads in _Heads.choices(*given[:3]))
+
+
+def _shaped(results: Sequence[Value], outputs: Outputs) -> Value:
+    return bundle([x.reshape(*of.shape) for x, of in zip(results, outputs)])
 
 
 def pays_on_the_host(graph: Graph) -> bool:

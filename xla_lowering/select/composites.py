@@ -1,4 +1,4 @@
-"""Activations, softmax and norms, on the library's operators for them."""
+"""Activations, SwiGLU, softmax and norms, on the library's operators for them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xla_lowering.ir.spec.composites import Gate
 from xla_lowering.ir.spec.definition import Axes, Outputs
 from xla_lowering.ir.value import Value, bundle
 from xla_lowering.program import Real
-from xla_lowering.select.library import Out, call, call_elementwise, call_many
+from xla_lowering.select.library import Out, call, call_elementwise, call_many, contiguous
 from xla_lowering.select.tables import offers
 from xla_lowering.target import Target
 
@@ -48,10 +48,18 @@ def _pointwise(operator: str, tensors: Sequence[Value], *rest: object) -> Value:
     return call_elementwise(operator, tensors[0].dtype, *tensors, *rest, broadcasts=False)
 
 
-@offers.asking(*_ALONG)
-def along_axes(target: Target, out: Value, *operands: Value, axes: Axes) -> Value | None:
-    if target.is_host:
-        return None
+@offers("swiglu")
+def swiglu(out: Value, x: Value) -> Value:
+    return call("aclnnSwiGlu", contiguous(x), 1, Out(*out.type))
+
+
+@offers("swiglu_gradient")
+def swiglu_gradient(out: Value, dy: Value, x: Value) -> Value:
+    return call("aclnnSwiGluGrad", dy, x, 1, Out(*out.type))
+
+
+@offers(*_ALONG)
+def along_axes(out: Value, *operands: Value, axes: Axes) -> Value:
     lines = [views.around(x, axes[0], axes[-1] + 1) for x in operands]
     lines = [x[..., 0] if x.shape[2] == 1 else x for x in lines]
     return call(_ALONG[out.op], *lines, 1, Out(*lines[0].type)).reshape(*out.shape)

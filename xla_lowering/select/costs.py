@@ -1,15 +1,16 @@
-"""What a candidate would cost on the card, by the target's model."""
+"""Whether a candidate is legal on the card, and what it would cost. The records say both."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xla_lowering.ir.graph import CreatedBefore, reachable
 from xla_lowering.ir.value import Value
 from xla_lowering.program import Real, Scalar
 from xla_lowering.select.library import Slot
+from xla_lowering.select.tables import Declined
 from xla_lowering.target import Descriptor, Target
 
 
@@ -29,10 +30,24 @@ def described(call: Value, argument: Any) -> Any:
     return tuple(described(call, x) for x in argument) if isinstance(argument, tuple) else argument
 
 
+def refusal(target: Target, call: Value) -> str | None:
+    return target.refusal(call.attrs["operator"], described(call, call.attrs["arguments"]))
+
+
+def first_legal(target: Target, node: Value, candidates: Iterable[Value]) -> Value:
+    """If none is legal, it declines `node` for the last one's reason."""
+    reason = None
+    for candidate in candidates:
+        calls = sorted(new_calls(node, candidate), key=lambda call: call.serial)
+        if not (reason := next(filter(None, (refusal(target, x) for x in calls)), None)):
+            return candidate
+    raise Declined(reason)
+
+
 def seconds(target: Target, call: Value) -> float:
     """The card's time. The host's does not count: a graph replays the launches without it."""
     operator, arguments = call.attrs["operator"], described(call, call.attrs["arguments"])
-    return target.seconds(operator, arguments) if target.has(operator) else math.inf
+    return math.inf if target.refusal(operator, arguments) else target.seconds(operator, arguments)
 
 
 def cheapest(target: Target, node: Value, candidates: Sequence[Value]) -> Value:

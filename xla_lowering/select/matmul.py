@@ -8,9 +8,9 @@ from xla_lowering.ir.value import Value
 from xla_lowering.select.library import Out, call
 from xla_lowering.select.tables import selects
 from xla_lowering.target import Target
+from xla_lowering.target.operators.special_products import LONGEST_ROW
 
 KEEP_DTYPE, USE_HF32 = 0, 3
-LONGEST_ROW = 65535  # For the grouped and the quantised products.
 
 
 def swapped(x: Value) -> Value:

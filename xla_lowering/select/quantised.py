@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from xla_lowering.algebra.elements import Axes, Element, Role, on_axes
 from xla_lowering.decompose.matmul import matrices
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.attributes import Contraction, Precision
-from xla_lowering.ir.dtypes import BF16, F32, FLOATS, HALVES, I8, I32
-from xla_lowering.ir.matching import Match, Users
+from xla_lowering.ir.dtypes import BF16, F32, HALVES, I8, I32, DType
+from xla_lowering.ir.matching import Match, Users, replacing
+from xla_lowering.ir.spec.composites import Quantisation, quantised_operands
 from xla_lowering.ir.value import Value
-from xla_lowering.recognise.quantised import Factor, holds, quantised, scaled
+from xla_lowering.recognise.quantised import Scaled, holds
 from xla_lowering.select.library import Out, call
 from xla_lowering.select.matmul import (
-    LONGEST_ROW,
     converted,
     is_swapped,
     pieces,
@@ -22,26 +23,30 @@ from xla_lowering.select.matmul import (
     stored,
     swapped,
 )
-from xla_lowering.select.quantised_weights import of_weights
+from xla_lowering.select.quantised_weights import Factor, Quantised, of_weights, scaled
 from xla_lowering.select.tables import biases, offers, pairs, require
-from xla_lowering.target import Target
+from xla_lowering.target.operators.special_products import LONGEST_ROW
 
 _OF_BYTES = "aclnnQuantMatmulV5"
 
 
-@offers.asking("dot_general")
+@offers("quantised_dot")
 def quantised_product(
-    target: Target, out: Value, a: Value, b: Value, *, axes: Contraction, precision: Precision
+    out: Value,
+    *operands: Value,
+    axes: Contraction,
+    precision: Precision,
+    of: Sequence[Quantisation | None],
 ) -> Value | None:
+    (a, b), sides = operands[:2], zip(of, quantised_operands(operands, of))
+    left, right = (form and Quantised.of(form, *parts) for form, parts in sides)
     depth = math.prod(a.shape[axis] for axis in axes.a_inner)
-    left, right = quantised(a), quantised(b)
-    if depth <= 1 or not (left or right):
+    if depth <= 1:
         return None
     a_axes = axes.a_batch, axes.free(0, a.rank), axes.a_inner
     b_axes = axes.b_batch, axes.b_inner, axes.free(1, b.rank)
-    is_bytes = lambda x: x.is_plain and holds(I8, x.codes.dtype)
+    is_bytes = lambda x: x.zero is None and not x.factors and holds(I8, x.codes.dtype)
     if left and right and is_bytes(left) and is_bytes(right) and out.dtype.kind in "iuf":
-        require(depth <= LONGEST_ROW, f"it sums more than {LONGEST_ROW} products")
         product = _of_bytes(matrices(left.codes, *a_axes), matrices(right.codes, *b_axes))
         return product.astype(out.dtype).reshape(*out.shape)
     if not out.dtype.is_float:
@@ -52,9 +57,7 @@ def quantised_product(
         a_axes, b_axes = ((batch, last, first) for batch, first, last in (b_axes, a_axes))
     if not weight or (is_swap and a.size < b.size):
         return None
-    require(out.dtype in HALVES, "quantised weights need a result in bfloat16 or float16")
     require(x.dtype is out.dtype, "quantised weights need the other operand in the result's type")
-    require(depth <= LONGEST_ROW, f"it sums more than {LONGEST_ROW} products")
     rows = matrices(x, *a_axes)
     require(rows.shape[0] == 1, "quantised weights cannot come in a batch")
     order, free = sum(b_axes, ()), [weight.codes.shape[axis] for axis in b_axes[2]]
@@ -78,60 +81,40 @@ def _of_bytes(a: Value, b: Value) -> Value:
     return ops.concatenate(products, -1)
 
 
-def _vectors(x: Value, divides: bool, shape: Sequence[int]) -> list[tuple[int, Factor]] | None:
-    """`x` as a product of vectors, each with the axis of the matrix that it lies along."""
-    matrix, strides = x.reshape(*shape), x.layout.strides
-    for split in range(x.rank + 1):
-        if math.prod(x.shape[:split]) == shape[0] and not any(strides[:split]):
-            return [(1, Factor(matrix[0], divides))]
-        if math.prod(x.shape[:split]) == shape[0] and not any(strides[split:]):
-            return [(0, Factor(matrix[:, 0], divides))]
-    node = x.base if x.layout.is_dense and x.size == x.base.size else x
-    if node.op != "multiply" or any(each.op != "view" for each in node.operands):
-        return None
-    first, second = (_vectors(each, divides, shape) for each in node.operands)
-    return first and second and first + second
+class _Sums(Scaled):
+    product_depth = 2  # The scales of the rows may first be multiplied by those of the columns.
 
 
 @biases("call", makes=_OF_BYTES)
 @pairs("call", makes=_OF_BYTES)
-def with_scales(product: Value, users: Users) -> Iterator[Match]:
+def with_scales(product: Value, users: Users) -> list[Match]:
     """The operator scales its sums by row and by column, if it then rounds them to 16 bits."""
     if product.attrs["operator"] != _OF_BYTES:
-        return
-    (dtype, shape), (node,) = product.attrs["outputs"][0], users[product]
-    vectors: list[tuple[int, Factor]] = []
-    last = None
-    while dtype is I32 and len(shape) == 2 and (user := users.only(node)) is not None:
-        if user.op in ("multiply", "divide") and user.dtype in FLOATS:
-            first, second = user.operands
-            is_scale = first is node or user.op == "multiply"
-            other = second if first is node else first
-            if not (more := is_scale and _vectors(other, user.op == "divide", shape)):
+        return []
+    (sums,), (a, b) = users[product], product.operands[:2]
+
+    def find(axes: Axes) -> list[Match]:
+        algebra, found, node = _Sums(Element.over(sums, axes), axes), [], sums
+        while (user := users.only(node)) is not None and algebra.goes_on(node := user):
+            if node.dtype not in HALVES or (place := algebra.define(node)) is None:
+                continue
+            scales = algebra.scales(algebra.read(place) / algebra.x, F32)
+            vectors = [(x, divides, x.having(Role.ROW)) for x, divides in scales or ()]
+            if scales is None or any(rows and rows != x.axes for x, _, rows in vectors):
                 break
-            vectors = vectors + more
-        elif user.op == "view":
-            if not user.layout.is_dense or user.size != node.size:
-                break
-        elif user.op != "convert" or user.dtype not in FLOATS:
-            break
-        node = user
-        last = (node, vectors) if node.dtype in HALVES else last
-    if last:
-        yield _scaled_product(*last, *product.operands[:2])
+            by_row = [Factor(x.array(algebra.rows), d) for x, d, rows in vectors if rows]
+            by_column = [Factor(x.array(algebra.columns), d) for x, d, rows in vectors if not rows]
+            result = _scaled_product(a, b, by_row, by_column, node.dtype)
+            found = [replacing(node, place.filled(Element.over(result, axes)))]
+        return found
+
+    return on_axes(sums.shape, [1], find) if sums.dtype is I32 and sums.rank == 2 else []
 
 
-def _scaled_product(out: Value, vectors: Sequence[tuple[int, Factor]], a: Value, b: Value) -> Match:
+def _scaled_product(
+    a: Value, b: Value, by_row: list[Factor], by_column: list[Factor], dtype: DType
+) -> Value:
     shape = a.shape[0], b.shape[1]
-
-    def build(a: Value, b: Value, *values: Value) -> Value:
-        factors: tuple[list[Factor], ...] = [], []
-        for (axis, factor), value in zip(vectors, values):
-            factors[axis].append(factor._replace(value=value))
-        rows, columns = (scaled(ops.full([n], 1, F32), each) for n, each in zip(shape, factors))
-        by_row = row_major(rows) if factors[0] or out.dtype is not BF16 else None
-        by_column = row_major(views.unbroadcast(columns))
-        product = _call_on_bytes(a, b, by_row, by_column, Out(out.dtype, shape))
-        return product.reshape(*out.shape)
-
-    return Match(out, [a, b, *(factor.value for _, factor in vectors)], build)
+    rows, columns = (scaled(ops.full([n], 1, F32), x) for n, x in zip(shape, (by_row, by_column)))
+    given = row_major(rows) if by_row or dtype is not BF16 else None
+    return _call_on_bytes(a, b, given, row_major(views.unbroadcast(columns)), Out(dtype, shape))

@@ -2,30 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xla_lowering.ir import dtypes, ops, views
 from xla_lowering.ir.attributes import Slice
-from xla_lowering.ir.dtypes import F16, I8, I32, U8, DType
+from xla_lowering.ir.dtypes import F16, F32, I8, I32, U8, DType
 from xla_lowering.ir.graph import remake
 from xla_lowering.ir.rewrite import Pass
+from xla_lowering.ir.spec.composites import Quantisation
 from xla_lowering.ir.spec.definition import Regions
 from xla_lowering.ir.value import Rules, Value
 from xla_lowering.recognise.nibbles import nibbles_of
-from xla_lowering.recognise.quantised import Factor, Quantised, scaled
 from xla_lowering.select.library import Out, call
-from xla_lowering.select.matmul import LONGEST_ROW, is_swapped, pieces, row_major, stored, swapped
+from xla_lowering.select.matmul import is_swapped, pieces, row_major, stored, swapped
 from xla_lowering.select.tables import require, selects
-from xla_lowering.target.operators.special_products import most_rows_quantised
+from xla_lowering.target.operators.special_products import LONGEST_ROW, most_rows_quantised
 
 _OPERATOR = "aclnnWeightQuantBatchMatmulV2"
 _GROUP_UNIT = 32
 _LONG_GROUP = 256  # Its scales are few beside its weights.
 _FEW_ROWS = 256  # With no more, a product waits for its weights and not for the cube.
 _ALIGNMENT = 32  # Bytes. The runtime describes any other address as an offset.
+
+
+class Factor(NamedTuple):
+    value: Value
+    divides: bool = False
+
+
+def scaled(x: Value, factors: Sequence[Factor]) -> Value:
+    """Applies the factors, and rounds once."""
+    wide = x if [each.value.dtype for each in factors] in ([], [x.dtype]) else x.astype(F32)
+    for value, divides in factors:
+        wide = ops.apply("divide" if divides else "multiply", wide, value.astype(wide.dtype))
+    return wide.astype(x.dtype)
+
+
+class Quantised(NamedTuple):
+    """Each part has the array's shape."""
+
+    codes: Value  # Integers of at most eight bits, though unpacked nibbles may be of a wider type.
+    zero: Value | None
+    negated: bool  # The zero point is added.
+    factors: tuple[Factor, ...]
+
+    @staticmethod
+    def of(form: Quantisation, codes: Value, zero: Value, *scales: Value) -> Quantised:
+        factors = tuple(map(Factor, scales, form.divides))
+        return Quantised(codes, None if ops.is_zero(zero) else zero, form.adds_zero, factors)
+
+    def viewed(self, view: Callable[[Value], Value]) -> Quantised:
+        zero = None if self.zero is None else view(self.zero)
+        factors = tuple(Factor(view(value), divides) for value, divides in self.factors)
+        return Quantised(view(self.codes), zero, self.negated, factors)
 
 
 class _Stored(NamedTuple):

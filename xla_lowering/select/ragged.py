@@ -10,10 +10,9 @@ from xla_lowering.ir.attributes import Precision
 from xla_lowering.ir.dtypes import F32, FLOATS, I32, I64
 from xla_lowering.ir.value import Value
 from xla_lowering.select.library import In, Out, call, scalar
-from xla_lowering.select.matmul import LONGEST_ROW, converted, row_major, stored, swapped
+from xla_lowering.select.matmul import converted, row_major, stored, swapped
 from xla_lowering.select.tables import offers, require
 
-_MOST_GROUPS = 1024
 _OF_ROWS, _OF_DEPTH = 0, 2
 
 
@@ -30,14 +29,9 @@ def _ends(sizes: Value, rows: int) -> Value:
 
 @offers("ragged_dot")
 def grouped(out: Value, x: Value, y: Value, sizes: Value, *, precision: Precision) -> Value:
-    dtype, (m, k), n = working_type(x.dtype, y.dtype, out.dtype), x.shape, y.shape[-1]
-    require(dtype in FLOATS, f"the operator does not multiply {dtype.numpy.name}")
-    require(sizes.size <= _MOST_GROUPS, f"it has more than {_MOST_GROUPS} groups")
-    require(sizes.size * m <= I32.highest, "it has too many rows")
-    require(max(k, n) <= LONGEST_ROW, f"a row is longer than {LONGEST_ROW}")
-    # The operator tells a transposed matrix by its strides, which an axis of one element lacks.
-    require(1 not in (k, *y.shape), "an axis has only one element")
-    dtype = dtype if dtype is out.dtype else F32  # Its result has its operands' type.
+    dtype, m = working_type(x.dtype, y.dtype, out.dtype), x.shape[0]
+    require(sizes.size * m <= I32.highest, "the ends of its groups may overflow int32")
+    dtype = F32 if dtype in FLOATS and dtype is not out.dtype else dtype  # It keeps that type.
     x, y = row_major(x.astype(dtype)), converted(y, dtype)
     if y.rank == 3:  # It leaves the rows after the last group as they were.
         kind, y = _OF_ROWS, stored(y)

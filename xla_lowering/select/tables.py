@@ -30,10 +30,11 @@ class Selections(Rules):
 
 
 class Declined(Exception):
-    """Says why the library's operator cannot take a composite, which is then decomposed."""
+    """Says why the library's operator cannot take an op."""
 
 
 def require(holds: object, reason: str) -> None:
+    """For what an operator must do to compute the op. What is legal is in its record."""
     if not holds:
         raise Declined(reason)
 

@@ -11,7 +11,7 @@ from typing import Any
 from xla_lowering.target.chip import Chip
 from xla_lowering.target.chips import DEFAULT_CHIP
 from xla_lowering.target.kernel import Kernel
-from xla_lowering.target.spec import kernels_of
+from xla_lowering.target.spec import OPERATORS, kernels_of
 from xla_lowering.target.trace import NEWEST, Release
 
 
@@ -39,6 +39,12 @@ class Target:
     def is_at_least(self, *version: int) -> bool:
         """For a form that an operator gained later."""
         return self.release is None or self._version >= version
+
+    def refusal(self, operator: str, arguments: Sequence[Any]) -> str | None:
+        """Returns why a call is not legal here, or None if it is."""
+        if not self.has(operator):
+            return f"{self.release or 'CANN'} lacks {operator}"
+        return OPERATORS[operator].refusal(arguments)
 
     def kernels_of(self, operator: str, arguments: Sequence[Any]) -> list[Kernel]:
         return kernels_of(operator, arguments, self._version)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from xla_lowering.ir.dtypes import DType
@@ -16,6 +16,7 @@ from xla_lowering.target.trace import NEWEST, Release, Results, Trace
 _TENSORS = {"In": "In", "Out": "Out", "InOut": "Out", "Ins": "Ins", "Outs": "Ins", "InOuts": "Ins"}
 
 Inner = Callable[..., Results]
+Limits = Iterator[tuple[bool, str]]  # Whether each limit is kept, and what to say if it is not.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,8 @@ class OperatorSpec:
     data: int = 0
     """The position of the argument that has that type."""
     max_rank: int = 8
+    limits: Callable[..., Limits] | None = None
+    """A function of the arguments, for the limits on their shapes."""
     engine: Engine = Engine.VECTOR
     work: int = 1
     """Roughly, the vector instructions that an element takes."""
@@ -61,6 +64,18 @@ class OperatorSpec:
 
     def accepts(self, dtype: DType) -> bool:
         return dtype in self.types
+
+    def refusal(self, arguments: Sequence[Any]) -> str | None:
+        """Returns why a call is not legal, or None if it is."""
+        if not self.accepts(dtype := _tensors(arguments[self.data])[0].dtype):
+            return f"{self.name} does not take {dtype.numpy.name}"
+        given = (each for kind, each in zip(self.parameters, arguments) if kind in _TENSORS)
+        if any(x.rank > self.max_rank for each in given for x in _tensors(each)):
+            return f"{self.name} takes at most {self.max_rank} axes"
+        broken = (
+            why for is_kept, why in (self.limits(*arguments) if self.limits else ()) if not is_kept
+        )
+        return next((f"{self.name} {why}" for why in broken), None)
 
     def engine_for(self, dtype: DType) -> Engine:
         return self.engine if self.ai_core is None or dtype in self.ai_core else Engine.AI_CPU

@@ -135,7 +135,7 @@ def test_arrays_that_are_views_or_one_another():
         shared += [(p.T, m.T, v.T, g.T), (p, m, v, g.astype("bfloat16").astype("float32"))]
         return [by_hand(*arrays, rest[0] + i, 0)[:3] for i, arrays in enumerate(shared)], p, m
 
-    assert explain(steps, *state()).kernels.count(OPERATOR) == 5
+    assert explain(steps, *state()).kernels.count(OPERATOR) == 4  # An m that is g is no average.
     check(steps, *state(), tol=1e-5)
 
 

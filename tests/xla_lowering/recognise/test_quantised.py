@@ -141,7 +141,7 @@ def test_each_spelling(unfused, name):
 @pytest.mark.parametrize(
     ("reason", "function", "operands"),
     [
-        ("a result in bfloat16 or float16", before, widened([X, W, BY_COLUMN])),
+        ("V2 does not take float32", before, widened([X, W, BY_COLUMN])),
         ("in float16 the weights need", before, (X.astype(float16), W, scales((N,), float32))),
         ("groups of 32", in_groups, (X, W, scales((8, N)))),
         ("zero points are float32", in_groups, (X, W, *[scales((4, N), float32)] * 2)),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeVar
 
-from xla_lowering.ir.attributes import Band
+from xla_lowering.ir.attributes import Band, Contraction, Precision
 from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.spec.definition import Axes, Level, Outputs, defining
 from xla_lowering.ir.value import Value
@@ -12,6 +13,7 @@ from xla_lowering.ir.value import Value
 defines = defining(Level.STRUCTURED)
 
 Gate = Literal["silu", "gelu", "tanh_gelu"]
+_Array = TypeVar("_Array")
 
 
 def _alike(*values: Value) -> bool:
@@ -66,12 +68,15 @@ def _(
 
 
 @defines("attention", "attention_gradient")
-def _(out: Value, *operands: Value, scale: float, band: Band, outputs: Outputs = ()) -> bool:
+def _(out: Value, *operands: Value, outputs: Outputs, scale: float, band: Band) -> bool:
     """softmax(q kᵀ * scale + bias) v, over the keys that are in the band and not hidden.
 
     q is [batch, heads, group, queries, width], and k and v are [batch, heads, keys, width]. Each
     row has a key, and a band comes with no other mask. No bias is as low as the lowest float32.
-    The gradient also takes a cotangent, and gives those of q, k and v.
+    With three outputs, it also gives each row's greatest score m and its total of exp(score - m).
+
+    The gradient also takes a cotangent and a result, and gives those of q, k and v. Where the keys
+    are only some of a softmax's, that result is the mean over them all.
     """
     q, k, v, hidden, bias, *_ = operands
     fits = k.shape == (*q.shape[:2], v.shape[2], q.shape[4]) and q.dtype is k.dtype is v.dtype
@@ -80,8 +85,11 @@ def _(out: Value, *operands: Value, scale: float, band: Band, outputs: Outputs =
 
 @defines("rotary")
 def _(out: Value, x: Value, cos: Value, sin: Value, *, in_pairs: bool, backwards: bool) -> bool:
-    """(a, b) cos + (-b, a) sin for the halves of each row, or the transpose of that."""
-    return _alike(out, x, cos, sin)
+    """(a, b) cos + (-b, a) sin for each pair of a row, or the transpose of that.
+
+    x is [batch, positions, heads, width], and the tables are by position and width alone.
+    """
+    return _alike(out, x) and cos.type == sin.type == (x.dtype, (1, x.shape[1], 1, x.shape[3]))
 
 
 @defines("swiglu")
@@ -101,21 +109,20 @@ def _(out: Value, logits: Value, labels: Value) -> bool:
     return out.dtype is logits.dtype and out.shape == labels.shape == logits.shape[:-1]
 
 
+@defines("logsumexp")
+def _(out: Value, logits: Value, log_softmax: Value) -> bool:
+    """For each row, from both. It is read at the greatest logit, where they differ least."""
+    return _alike(logits, log_softmax) and out.type == (F32, logits.shape[:-1])
+
+
 @defines("cross_entropy_gradient")
 def _(out: Value, cotangent: Value, log_softmax: Value, labels: Value) -> bool:
     return _alike(out, log_softmax) and cotangent.shape == labels.shape == out.shape[:-1]
 
 
-class Average(NamedTuple):
-    """A moving average becomes `decay * old + weight * new`."""
-
-    decay: float
-    weight: float
-
-
 class Adam(NamedTuple):
-    first: Average  # Of the gradient,
-    second: Average  # and of its square.
+    b1: float
+    b2: float
     epsilon: float
     rate: float
     weight_decay: float
@@ -126,4 +133,37 @@ def _(
     out: Value, p: Value, m: Value, v: Value, g: Value, step: Value, *, outputs: Outputs, of: Adam
 ) -> bool:
     """The parameters and the two averages after the `step`th step of AdamW, counted from 1."""
-    return _alike(p, m, v, g) and outputs == (p.type,) * 3 and step.type == (F32, ())
+    return (
+        _alike(p, m, v)
+        and g.shape == p.shape
+        and outputs == (p.type,) * 3
+        and step.type == (F32, ())
+    )
+
+
+class Quantisation(NamedTuple):
+    """An array is its codes less a zero point, times scales. Each has the array's shape."""
+
+    adds_zero: bool
+    divides: tuple[bool, ...]  # For each scale.
+
+
+def quantised_operands(
+    operands: Sequence[_Array], of: Sequence[Quantisation | None]
+) -> list[Sequence[_Array]]:
+    """Returns the codes, the zero point and the scales of each factor of a `quantised_dot`."""
+    middle = 2 + (2 + len(of[0].divides) if of[0] else 0)
+    return [operands[2:middle], operands[middle:]]
+
+
+@defines("quantised_dot")
+def _(
+    out: Value,
+    *operands: Value,
+    axes: Contraction,
+    precision: Precision,
+    of: tuple[Quantisation | None, Quantisation | None],
+) -> bool:
+    """The `dot_general` of the first two operands. The others are what those are made of."""
+    sides = zip(operands, quantised_operands(operands, of))
+    return all(part.shape == factor.shape for factor, parts in sides for part in parts)

@@ -11,8 +11,8 @@ from xla_lowering.ir.dtypes import BF16, F16, F32, FLOATS
 from xla_lowering.target import access, tiles
 from xla_lowering.target.descriptor import Descriptor
 from xla_lowering.target.kernel import Engine, Reason, Start
+from xla_lowering.target.spec import Limits, declare
 from xla_lowering.target.spec import OperatorSpec as Op
-from xla_lowering.target.spec import declare
 from xla_lowering.target.trace import Results, Trace
 
 # The values of sparseMode. The last three take a fixed triangle for a mask.
@@ -169,26 +169,60 @@ def _rotation_gradient(t: Trace, *arguments: Any) -> Results:
     return t.compute("RotaryPositionEmbeddingGrad", inputs, [dx, dcos, dsin], written=dx.nbytes)
 
 
+def _head_limits(q: Descriptor, k: Descriptor, v: Descriptor, layout: str) -> Limits:
+    heads, width = q.shape[layout.index("N")], q.shape[3]
+    yield width <= 512, "takes no head that is wider than 512"
+    yield v.shape[3] <= width, "takes no values that are wider than the keys"
+    yield heads <= 256, "takes at most 256 heads"
+    longest = max(x.shape[layout.index("S")] for x in (q, k))
+    yield longest <= 1 << 20 and q.shape[0] <= 1 << 16, "takes no sequence or batch so long"
+    fits = layout != "BSND" or heads * tiles.round_up(width, 128) < 1 << 16
+    yield fits, "takes fewer than 65,536 elements for a position"
+
+
+def _attention_limits(q: Descriptor, k: Descriptor, v: Descriptor, *rest: Any) -> Limits:
+    return _head_limits(q, k, v, next(x for x in rest if isinstance(x, str)))
+
+
+def _decode_limits(q: Descriptor, keys: Results, values: Results, *rest: Any) -> Limits:
+    heads, _, layout, key_heads, *_ = rest[-7:]
+    yield from _head_limits(q, keys[0], values[0], layout)
+    yield heads <= 64 * key_heads, "takes at most 64 heads of queries for one of keys"
+    yield keys[0].shape == values[0].shape, "takes keys and values of one width"
+
+
+def _rotation_limits(x: Descriptor, *rest: Any) -> Limits:
+    """They are those of BSND, with tables by position alone."""
+    (batch, _, heads, width), in_pairs = (
+        x.shape,
+        next(each for each in rest if isinstance(each, int)),
+    )
+    yield width < 896, "takes no head of 896 or wider"
+    yield (batch * heads if in_pairs else max(batch, heads)) < 1000, "takes fewer than 1,000 heads"
+
+
 _MIXED: Any = {"engine": Engine.CUBE, "start": Start.MIXED, "max_rank": 4}
+_FLASH = _MIXED | {"limits": _attention_limits}
 _ATTRIBUTES = "Ints double double int64_t int64_t int64_t char* int64_t int64_t"
 _ATTRIBUTES_V2 = f"Ints Ints {_ATTRIBUTES} int64_t"
 
 # fmt: off
 declare(
     Op("aclnnFlashAttentionScore", f"{'In ' * 7}{_ATTRIBUTES} Out Out Out Out", FLOATS, _attention,
-       **_MIXED),
+       **_FLASH),
     Op("aclnnFlashAttentionScoreGrad", f"{'In ' * 12}{_ATTRIBUTES} Out Out Out Out", FLOATS,
-       _attention_gradient, **_MIXED),
+       _attention_gradient, **_FLASH),
     Op("aclnnFlashAttentionScoreV2", f"{'In ' * 7}{_ATTRIBUTES_V2} Out Out Out Out", FLOATS,
-       _attention_v2, **_MIXED),
+       _attention_v2, **_FLASH),
     Op("aclnnFlashAttentionScoreGradV2", f"{'In ' * 12}{_ATTRIBUTES_V2} Out Out Out Out", FLOATS,
-       _attention_gradient_v2, **_MIXED),
+       _attention_gradient_v2, **_FLASH),
     Op("aclnnIncreFlashAttentionV4",
        f"In Ins Ins In In Ints {'In ' * 9}int64_t double char* int64_t int64_t int64_t Out",
-       (F16, BF16), _decode, **_MIXED, takes_strides=False),
+       (F16, BF16), _decode, **_MIXED, limits=_decode_limits, takes_strides=False),
 
-    Op("aclnnRotaryPositionEmbedding", "In In In int64_t Out", FLOATS, max_rank=4, work=8),
+    Op("aclnnRotaryPositionEmbedding", "In In In int64_t Out", FLOATS, max_rank=4, work=8,
+       limits=_rotation_limits),
     Op("aclnnRotaryPositionEmbeddingGrad", "In In In In int64_t Out Out Out", FLOATS,
-       _rotation_gradient, max_rank=4, work=8),
+       _rotation_gradient, max_rank=4, work=8, limits=_rotation_limits),
 )
 # fmt: on

@@ -9,13 +9,17 @@ from xla_lowering.ir.layout import Shape
 from xla_lowering.target import access
 from xla_lowering.target.descriptor import REALS, Descriptor, Types
 from xla_lowering.target.kernel import Start
-from xla_lowering.target.spec import Inner, declare
+from xla_lowering.target.spec import Inner, Limits, declare
 from xla_lowering.target.spec import OperatorSpec as Op
 from xla_lowering.target.trace import Results, Trace
 
 
 def _gelu_gradient(t: Trace, dy: Descriptor, x: Descriptor, _: str, out: Descriptor) -> Results:
     return t.compute("GeluGradV2", [t.broadcast(each, out.shape) for each in (dy, x)], [out])
+
+
+def _swiglu_gradient_limits(dy: Descriptor, *_: Any) -> Limits:
+    yield dy.shape[-1] * dy.dtype.itemsize % 64 == 0, "takes only rows of a multiple of 64 bytes"
 
 
 def _rows(x: Descriptor, row: Shape) -> access.Terms:
@@ -71,7 +75,8 @@ declare(
     Op("aclnnSilu", "In Out", FLOATS, "Swish", work=12),
     Op("aclnnSiluBackward", "In In Out", FLOATS, "SiluGrad", work=16),
     Op("aclnnSwiGlu", "In int64_t Out", FLOATS, work=7, takes_strides=False),
-    Op("aclnnSwiGluGrad", "In In int64_t Out", FLOATS, work=10, takes_strides=False),
+    Op("aclnnSwiGluGrad", "In In int64_t Out", FLOATS, work=10, takes_strides=False,
+       limits=_swiglu_gradient_limits),
 
     _on_rows("aclnnSoftmax", "In int64_t Out", _softmax("SoftmaxV2"), 34, REALS),
     _on_rows("aclnnSoftmaxBackward", "In In int64_t Out", _softmax("SoftmaxGrad"), 34),

@@ -9,13 +9,14 @@ from xla_lowering.ir.dtypes import BF16, F16, FLOATS, I8
 from xla_lowering.target import tiles
 from xla_lowering.target.descriptor import Descriptor, Types
 from xla_lowering.target.kernel import Engine, Start
-from xla_lowering.target.spec import Inner, declare
+from xla_lowering.target.spec import Inner, Limits, declare
 from xla_lowering.target.spec import OperatorSpec as Op
 from xla_lowering.target.tiles import is_swapped
 from xla_lowering.target.trace import Results, Trace
 
 # Vector instructions that convert and scale a weight, and an element of an int8 product's result.
 _WEIGHT_WORK, _RESULT_WORK = 4, 12
+LONGEST_ROW = 65535  # Of a matrix, as it is stored.
 
 
 def _grouped(t: Trace, xs: Results, weights: Results, *rest: Any) -> Results:
@@ -56,11 +57,28 @@ def most_rows_quantised(k: int, n: int, group: int, is_int4: bool, is_transposed
     return group // 8 if fits and not is_transposed else 0
 
 
+def _grouped_limits(xs: Results, weights: Results, *rest: Any) -> Limits:
+    (x,), (w,), groups = xs, weights, rest[6]
+    yield groups.size <= 1024, "takes at most 1,024 groups"
+    yield (
+        max(x.shape[w.rank == 3], w.shape[-1]) <= LONGEST_ROW,
+        f"takes no row longer than {LONGEST_ROW}",
+    )
+    # It tells a transposed matrix by its strides, which an axis of one element lacks.
+    yield 1 not in (x.shape[w.rank == 3], *w.shape), "takes no axis of only one element"
+
+
+def _quantised_limits(a: Descriptor, *_: Any) -> Limits:
+    yield a.shape[-1] <= LONGEST_ROW, f"sums no more than {LONGEST_ROW} products"
+
+
 def _on_cube(name: str, signature: str, types: Types, inner: Inner, rank: int) -> Op:
     def is_free(_: int, x: Descriptor) -> bool:
         return x.rank > 1 and is_swapped(x)
 
-    return Op(name, signature, types, inner, engine=Engine.CUBE, max_rank=rank, free_view=is_free)
+    limits = _grouped_limits if inner is _grouped else _quantised_limits
+    how: Any = {"engine": Engine.CUBE, "max_rank": rank, "free_view": is_free, "limits": limits}
+    return Op(name, signature, types, inner, **how)
 
 
 # fmt: off

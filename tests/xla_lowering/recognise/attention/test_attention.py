@@ -14,7 +14,7 @@ from support import assert_same, check, npu, random, run_on
 
 import jax_npu
 from jax_npu import explain
-from xla_lowering.recognise import blocks
+from xla_lowering.recognise.attention import chunked
 
 pytestmark = [
     pytest.mark.parametrize("fusion", ["off"], indirect=True),
@@ -170,7 +170,7 @@ def test_parity_with_torch(causal):
 
 ADJUSTMENTS = st.one_of(
     st.sampled_from([2.5, -1.0, 1e-3]).map(lambda c: lambda s, x: s * c),
-    st.just(lambda s, x: s / x[0, 0, 0, 0]),
+    st.just(lambda s, x: s / x[0, 0, 0, 1]),
     st.just(lambda s, x: jnp.tanh(s / 3) * 3),
     st.just(lambda s, x: s + x),
     st.just(lambda s, x: x - s),
@@ -290,8 +290,8 @@ def test_what_the_operator_cannot_take_goes_in_blocks(monkeypatch):
     large = [jax.ShapeDtypeStruct((B, length, n, D), "float32") for n in (N, 2, 2)]
     report = explain(fn, *large, jax.ShapeDtypeStruct((N, 1, length), "float32"))
     assert report.temp_bytes < B * N * length**2 * 4 // 8
-    monkeypatch.setattr(blocks, "_MOST_SCORES", 100)
-    monkeypatch.setattr(blocks, "_FEWEST_QUERIES", 7)
+    monkeypatch.setattr(chunked, "_MOST_SCORES", 100)
+    monkeypatch.setattr(chunked, "_FEWEST_QUERIES", 7)
     for shape in [(N, T, T), (B, 1, 1, T), (B, N, T, T)]:
         assert "repeat" in explain(fn, *inputs(2)[1:], random(shape)).listing()
         check(fn, *inputs(2)[1:], random(shape), tol=1e-4)

@@ -101,9 +101,8 @@ def test_a_row_that_is_masked_to_nan_adds_nothing_to_the_keys_gradient(k):
 
 
 @pytest.mark.parametrize("last", ["hqk,hkd->qd", "hqk,hkd->hd", "hqk,hqd->hqkd", "hqk,hkd->hqkd"])
-def test_another_last_product_is_no_attention(last):
-    assert is_attention(attend(lambda s: s), Q, K, V)
-    assert not is_attention(attend(lambda s: s, last), Q, K, V)
+def test_another_last_product_is_attention_only_if_it_sums_over_the_keys(last):
+    assert is_attention(attend(lambda s: s, last), Q, K, V) == (not last.endswith("kd"))
     assert_keeps_the_rule(with_gradients(attend(lambda s: s, last)), Q, K, V)
 
 

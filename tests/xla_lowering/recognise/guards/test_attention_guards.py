@@ -9,7 +9,7 @@ from support import check, random
 from support.guards import differentiated, each, near_misses, same
 
 from jax_npu import explain
-from xla_lowering.recognise import blocks
+from xla_lowering.recognise.attention import chunked
 
 T = 6
 HEADS, SQUARE = (
@@ -207,8 +207,8 @@ def test_what_else_blocks_must_give(unfused, monkeypatch, more):
         weights = nn.softmax(jnp.tanh(q @ k.mT))
         return weights @ v, more(weights)
 
-    monkeypatch.setattr(blocks, "_MOST_SCORES", 10)
-    monkeypatch.setattr(blocks, "_FEWEST_QUERIES", 2)
+    monkeypatch.setattr(chunked, "_MOST_SCORES", 10)
+    monkeypatch.setattr(chunked, "_FEWEST_QUERIES", 2)
     args = [random(HEADS, seed=seed) for seed in range(3)]
     assert "repeat" in explain(lambda *xs: capped(*xs)[0], *args).listing()
     check(capped, *args, tol=1e-5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -91,6 +92,8 @@ def _plane(x: Value, depth: int = _DEEPEST) -> np.ndarray | None:
 def as_band(test: Value, holds: bool) -> Band | None:
     """Where `test` is `holds`, if that depends only on how far the key is ahead of the query."""
     *others, queries, keys = test.layout.strides
+    if test.base.op == "concatenate":
+        return _joined_band(test, holds)
     if test.base.op == "constant" and not any(others):
         strides, data = (queries, keys), ops.array_of(test.base)
         seen = np.ndarray(test.shape[-2:], bool, data, test.layout.offset, strides) == holds
@@ -113,3 +116,28 @@ def as_band(test: Value, holds: bool) -> Band | None:
     a, b, c = map(int, high - low - [0, 0, test.base.op == "lt"])
     a, b, c = (a, b, c) if holds else (-a, -b, -c - 1)
     return {(-1, 1): Band(-c, math.inf), (1, -1): Band(-math.inf, c)}.get((a, b))
+
+
+def band_of(mask: Value, holds: bool) -> Band | None:
+    """Returns the band where `mask` is `holds`, if it is one."""
+    found = [as_band(*each) for each in conditions(mask, holds)]
+    bands = [Band(), *filter(None, found)]
+    is_one = None not in found
+    return Band(max(x.least for x in bands), min(x.most for x in bands)) if is_one else None
+
+
+def _joined_band(test: Value, holds: bool) -> Band | None:
+    """The masks of several arrays of keys are one band, if each is its part of that."""
+    (queries, keys), joined = test.shape[-2:], test.base
+    ends = itertools.accumulate((x.shape[joined.attrs["axis"]] for x in joined.operands), initial=0)
+    parts = []
+    for start, end in itertools.pairwise(ends):
+        part = test[..., start:end]
+        if end > keys or part.base is joined or not (band := band_of(part, holds)):
+            return None
+        parts.append((band.least + start, band.most + start, start + 1 - queries, end - 1))
+    # A part's own bounds say nothing where they lie beyond its corners.
+    least = min((x for x, _, first, _ in parts if x > first), default=-math.inf)
+    most = max((x for _, x, _, last in parts if x < last), default=math.inf)
+    is_one = all(max(a, c) == max(least, c) and min(b, d) == min(most, d) for a, b, c, d in parts)
+    return Band(least, most) if is_one and end == keys else None

@@ -12,7 +12,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -22,22 +22,27 @@ from xla_lowering.ir.attributes import Band
 from xla_lowering.ir.dtypes import BF16, BOOL, F32, DType
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.value import Value
-from xla_lowering.recognise import fills, masks
-from xla_lowering.recognise.fills import Keys, Logits
-from xla_lowering.recognise.scores import expect
+from xla_lowering.recognise.attention import bands, fills
+from xla_lowering.recognise.attention.fills import Logits, Masked
+from xla_lowering.recognise.finding import expect
 
-_OUT_OF_REACH = -9e29  # Scores are taken to be above this.
+_Side = TypeVar("_Side")
+
+_OUT_OF_REACH = -1e27  # Scores are taken to be above this.
 _COARSE = -9e8  # Below this a float32 score is a multiple of 64, and a fill may be rounded.
 
 
-class Step(NamedTuple):
+class Step(NamedTuple, Generic[_Side]):
     """Scores plus `side * times`. Or `fill`, except where `side` is `keeps`."""
 
     op: str
-    side: Value
+    side: _Side
     times: float = 1
     keeps: bool = True
     fill: float = 0
+
+    def on(self, side: Value) -> Step[Value]:
+        return Step(self.op, side, *self[2:])
 
 
 @dataclasses.dataclass
@@ -48,9 +53,8 @@ class Banded:
     band: Band
     fill: float = -math.inf  # For the scores outside the band.
     is_added: bool = False  # To them.
-    inputs: Sequence[Value] = ()
 
-    def keys(self, k: Value, v: Value, shape: Shape, sides: Sequence[Value], clears: bool) -> Keys:
+    def keys(self, k: Value, v: Value, shape: Shape, clears: bool) -> Masked:
         if self.fill == -math.inf:
             return fills.in_a_band(k, v, shape, self.band)
         fill = ops.full(shape, _rounded(self.dtype, self.fill), self.dtype)
@@ -64,15 +68,10 @@ class Stepwise:
     dtype: DType
     steps: Sequence[Step]
 
-    @property
-    def inputs(self) -> list[Value]:
-        return [step.side for step in self.steps]
-
-    def keys(self, k: Value, v: Value, shape: Shape, sides: Sequence[Value], clears: bool) -> Keys:
-        """`shape` is that of the scores, and `sides` are what has become of the `inputs`."""
-        steps = [step._replace(side=x.reshape(*shape)) for step, x in zip(self.steps, sides)]
-        logits = self._logits(steps, shape)
-        if _hides(steps):
+    def keys(self, k: Value, v: Value, shape: Shape, clears: bool) -> Masked:
+        """`shape` is that of the scores."""
+        logits = self._logits(self.steps, shape)
+        if hides(self.steps):
             return fills.hidden(k, v, logits, clears)
         is_by_key = not any(logits.kept.layout.strides[2:4])
         return (fills.in_place if is_by_key else fills.doubled)(k, v, logits, clears)
@@ -100,7 +99,7 @@ Masking = Banded | Stepwise
 
 def masking(steps: Sequence[Step], shape: Shape, dtype: DType) -> Masking:
     """The op takes its bias in the type of its queries, so `dtype` stays only if it holds it."""
-    expect(all(step.fill < math.inf for step in steps))
+    expect(all(step.fill < math.inf for step in steps), "a mask fills its scores with inf or NaN")
     steps = [x for x in steps if not (x.op == "add" and ops.is_zero(x.side))]
     as_masks = [mask for step in steps if (mask := _as_mask(step))]
     band = _band_of(as_masks) if len(as_masks) == len(steps) else None
@@ -124,7 +123,7 @@ def _fills(steps: Sequence[Step]) -> set[float]:
     return {step.fill for step in steps if step.op == "select"}
 
 
-def _hides(steps: Sequence[Step]) -> bool:
+def hides(steps: Sequence[Step]) -> bool:
     """Whether no fill competes with a score, or with another. A bias can lower a score to any."""
     is_alone = len(_fills(steps)) == 1 and all(step.op == "select" for step in steps)
     return all(fill <= (_OUT_OF_REACH if is_alone else -math.inf) for fill in _fills(steps))
@@ -136,7 +135,7 @@ def _holds_all(dtype: DType, steps: Sequence[Step]) -> bool:
         x.times != 1 or views.narrowest(x.side).dtype is not dtype for x in biases
     ):
         return False
-    if _hides(steps):
+    if hides(steps):
         return True
     adds_to_a_fill = any(step.op == "add" for step in steps[1:])
     fill, *others = _fills(steps)
@@ -169,17 +168,12 @@ def _as_mask(step: Step) -> Step | None:
     """Returns a bias of zeros and one lower number as a mask, with that number for its fill."""
     if step.op == "select":
         return step
-    if not (choice := masks.as_choice(step.side)):
+    if not (choice := bands.as_choice(step.side)):
         return None
     low, high = sorted(values := [float(ops.scalar_of(x)) * step.times for x in choice[1:]])
     return Step("select", choice.test, 1, values[0] == high, low) if low < high == 0 else None
 
 
 def _band_of(steps: Sequence[Step]) -> Band | None:
-    band = Band()
-    for mask in steps:
-        for condition in masks.conditions(mask.side, mask.keeps):
-            if not (other := masks.as_band(*condition)):
-                return None
-            band = Band(max(band.least, other.least), min(band.most, other.most))
-    return band
+    kept = [step.side if step.keeps else ~step.side for step in steps]
+    return bands.band_of(functools.reduce(operator.and_, kept), True) if kept else Band()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import ml_dtypes
@@ -31,7 +31,7 @@ class Logits(NamedTuple):
 
 
 @dataclasses.dataclass
-class Keys:
+class Masked:
     k: Value
     v: Value
     bias: Value
@@ -40,43 +40,47 @@ class Keys:
     has_scores: Value  # For each row, whether the program's masks keep any.
     attends: Value  # For each row, whether it is shown any key.
     empty: Literal["nan", "zero", "mean"] = "nan"  # What the program gives a row that is not.
+    fill: float = -math.inf  # The scores of such a row.
     key_gradient: Callable[[Value], Value] = lambda dk: dk  # From the op's to the program's.
     value_gradient: Callable[[Value], Value] = lambda dv: dv
 
 
-def in_a_band(k: Value, v: Value, shape: Shape, band: Band) -> Keys:
+def in_a_band(k: Value, v: Value, shape: Shape, band: Band) -> Masked:
     yes = ops.constant(True, BOOL)
-    return Keys(k, v, ops.full(shape, 0, k.dtype), yes.broadcast_to(shape), band, yes, yes)
+    return Masked(k, v, ops.full(shape, 0, k.dtype), yes.broadcast_to(shape), band, yes, yes)
 
 
-def hidden(k: Value, v: Value, logits: Logits, clears: bool) -> Keys:
+def hidden(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
     """For fills that no score is as low as. `clears` says that their weights are set to zero."""
     kept, bias, fill = logits
     shown = kept & _counts(bias)
-    keys = Keys(k, v, _finite(bias), shown, Band(), _any_key(kept), _any_key(shown))
+    keys = Masked(k, v, _finite(bias), shown, Band(), _any_key(kept), _any_key(shown))
     if clears or ops.scalar_of(_counts(fill)):
-        keys.empty = "zero" if clears else "mean"
+        keys.empty, keys.fill = (
+            "zero" if clears else "mean",
+            float(ops.scalar_of(fill) or -math.inf),
+        )
     return keys
 
 
-def in_place(k: Value, v: Value, logits: Logits, clears: bool) -> Keys:
+def in_place(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
     """For masks that all the queries of a key share."""
     kept, bias, fill = logits
     zeroed = lambda x: ops.select_in_order(kept[:, :, 0, 0, :, None], x, 0)
     shown = ops.select(kept, _counts(bias), _counts(fill))
     bias = ops.select(kept, _finite(bias), _finite(fill))
-    keys = Keys(zeroed(k), v, bias, shown, Band(), _any_key(kept), _any_key(shown))
+    keys = Masked(zeroed(k), v, bias, shown, Band(), _any_key(kept), _any_key(shown))
     keys.key_gradient = zeroed
     if clears:
         keys.v, keys.value_gradient = zeroed(v), zeroed
     return keys
 
 
-def doubled(k: Value, v: Value, logits: Logits, clears: bool) -> Keys:
+def doubled(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
     kept, bias, fill = logits
     return dataclasses.replace(
         _twice(k, v, _finite(fill), _finite(bias), is_added=False, clears=clears),
-        shown=_joined(~kept & _counts(fill), kept & _counts(bias), 4),
+        shown=joined([~kept & _counts(fill), kept & _counts(bias)], 4),
         has_scores=_any_key(kept),
         attends=_any_key(ops.select(kept, _counts(bias), _counts(fill))),
     )
@@ -89,13 +93,13 @@ def is_causal(band: Band, queries: int, keys: int) -> bool:
 
 def beyond_a_band(
     k: Value, v: Value, fill: Value, band: Band, is_added: bool, clears: bool
-) -> Keys:
+) -> Masked:
     """The fills after a causal band, and then the keys in it, are a band again."""
     keys = _twice(k, v, fill, ops.full(fill.shape, 0, fill.dtype), is_added, clears)
     return dataclasses.replace(keys, band=Band(band.most + 1, band.most + k.shape[2]))
 
 
-def _twice(k: Value, v: Value, fill: Value, bias: Value, is_added: bool, clears: bool) -> Keys:
+def _twice(k: Value, v: Value, fill: Value, bias: Value, is_added: bool, clears: bool) -> Masked:
     """Returns a key for each fill, and then the program's own. All are shown."""
     length = k.shape[2]
     own = lambda x: x[:, :, length:]
@@ -106,9 +110,9 @@ def _twice(k: Value, v: Value, fill: Value, bias: Value, is_added: bool, clears:
         return views.untranspose(ops.apply("add", *halves), order)
 
     def twice(x: Value, is_repeated: bool) -> Value:
-        return _joined(x if is_repeated else ops.full(x.shape, 0, x.dtype), x, 2)
+        return joined([x if is_repeated else ops.full(x.shape, 0, x.dtype), x], 2)
 
-    bias = _joined(fill, bias, 4)
+    bias = joined([fill, bias], 4)
     return dataclasses.replace(
         in_a_band(twice(k, is_added), twice(v, not clears), bias.shape, Band()),
         bias=bias,
@@ -117,14 +121,16 @@ def _twice(k: Value, v: Value, fill: Value, bias: Value, is_added: bool, clears:
     )
 
 
-def _joined(first: Value, second: Value, axis: int) -> Value:
-    """Concatenates two arrays of one shape. The result lies as the second, and repeats as both."""
-    varies = [any(pair) for pair in zip(first.layout.strides, second.layout.strides)]
+def joined(parts: Sequence[Value], axis: int) -> Value:
+    """Concatenates arrays. The result lies as the last does, and repeats where all do."""
+    if len(parts) == 1:
+        return parts[0]
+    varies = [any(strides) for strides in zip(*(x.layout.strides for x in parts))]
     distinct = tuple(slice(None if x or a == axis else 1) for a, x in enumerate(varies))
-    order = views.memory_order(second)
-    parts = [x[distinct].transpose(order) for x in (first, second)]
-    joined = views.untranspose(ops.concatenate(parts, order.index(axis)), order)
-    return joined.broadcast_to((*first.shape[:axis], joined.shape[axis], *first.shape[axis + 1 :]))
+    order = views.memory_order(max(reversed(parts), key=lambda x: views.unbroadcast(x).size))
+    whole = ops.concatenate([x[distinct].transpose(order) for x in parts], order.index(axis))
+    whole = views.untranspose(whole, order)
+    return whole.broadcast_to(ops.with_extent(parts[0].shape, axis, whole.shape[axis]))
 
 
 def _any_key(x: Value) -> Value:

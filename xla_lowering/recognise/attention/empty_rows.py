@@ -12,15 +12,23 @@ import math
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.dtypes import BF16, F32, HALVES
 from xla_lowering.ir.value import Value
-from xla_lowering.recognise.fills import Keys
+from xla_lowering.recognise.attention.fills import Masked
 
 _FEW_QUERIES, _LONG_CACHE = 64, 512  # For each head of keys.
 
 
 @dataclasses.dataclass
 class EmptyRows:
-    keys: Keys
+    keys: Masked
     has_gradient: bool
+    # The program shifts each row by its own maximum, even if that is minus infinity.
+    is_plain: bool
+    counts_masked: bool  # Its totals have the weights of masked keys.
+
+    def __post_init__(self) -> None:
+        self.gives_nan = self.is_plain and self.counts_masked
+        if self.keys.empty == "nan" and not self.gives_nan:
+            self.keys = dataclasses.replace(self.keys, empty="zero")
 
     def mask(self) -> Value:
         return self.keys.shown.ne(self.keys.attends)
@@ -30,7 +38,8 @@ class EmptyRows:
         has_scores, attends = self.keys.has_scores, self.keys.attends
         if ops.is_zero(self.keys.bias):
             return ops.select_in_order(has_scores, q, 0)
-        other = ops.select(has_scores & ~attends, ops.constant(math.nan, q.dtype), 0)
+        spoilt = ops.constant(math.nan if self.gives_nan else 0, q.dtype)
+        other = ops.select(has_scores & ~attends, spoilt, 0)
         return ops.select_in_order(has_scores & attends, q, other)
 
     def fresh_keys(self) -> Value:
@@ -49,6 +58,10 @@ class EmptyRows:
         mean = ops.reduce(v if v.dtype is BF16 else v.astype(F32), "add", [2]).astype(F32)
         mean = (mean / v.shape[2]).astype(y.dtype)
         return ops.select_in_order(self.keys.attends, y, mean[:, :, None, None])
+
+    def statistics(self, greatest: Value, total: Value) -> list[Value]:
+        attends, count = self.keys.attends, self.keys.k.shape[2] * self.counts_masked
+        return [ops.select(attends, greatest, self.keys.fill), ops.select(attends, total, count)]
 
     def _decodes_a_long_cache(self) -> bool:
         """That is one pass over the cache, and the mean would read half of it again."""

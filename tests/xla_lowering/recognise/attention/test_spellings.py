@@ -1,0 +1,251 @@
+"""Attention as published models spell it runs on the operator, gradient and all, at little cost."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax, nn
+from support import check, random
+
+from jax_npu import explain
+
+pytestmark = [
+    pytest.mark.parametrize("fusion", ["off"], indirect=True),
+    pytest.mark.usefixtures("fusion"),
+]
+FLASH = ["aclnnFlashAttentionScore", "aclnnFlashAttentionScoreGrad"]
+LOG2_E = math.log2(math.e)
+
+
+def product(q, k):
+    return jnp.einsum("bhqd,bhkd->bhqk", q, k) * q.shape[-1] ** -0.5
+
+
+def causal(q, start=0, count=None):
+    length = q.shape[2]
+    return start + jnp.arange(count or length) <= jnp.arange(length)[:, None]
+
+
+def scores(q, k, fill=-1e30):
+    return jnp.where(causal(q), product(q, k).astype("float32"), fill)
+
+
+def mix(weights, v):
+    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
+
+
+def greatest(x):
+    return x.max(-1, keepdims=True)
+
+
+def total(x):
+    return x.sum(-1, keepdims=True)
+
+
+def powers(s, freeze=lambda x: x):
+    return jnp.exp(s - freeze(greatest(s)))
+
+
+def plain(q, k, v, _):
+    return mix(nn.softmax(scores(q, k)), v)
+
+
+def by_hand(q, k, v, _, freeze=lambda x: x):
+    e = powers(scores(q, k), freeze)
+    return mix(e / total(e), v)
+
+
+def divided_last(q, k, v, _, divide=jnp.divide):
+    e = powers(scores(q, k))
+    return divide(mix(e, v), total(e)).astype(v.dtype)
+
+
+def by_logsumexp(q, k, v, _):
+    s = scores(q, k)
+    return mix(jnp.exp(s - nn.logsumexp(s, -1, keepdims=True)), v)
+
+
+def in_base_two(q, k, v, _, shifts_first=False):
+    s = scores(q, k)
+    e = jnp.exp2((s - greatest(s)) * LOG2_E if shifts_first else s * LOG2_E - greatest(s * LOG2_E))
+    return mix(e / total(e), v)
+
+
+def masked_after(q, k, v, _):
+    e = jnp.where(causal(q), powers(product(q, k).astype("float32")), 0)
+    return mix(e / total(e), v)
+
+
+def with_epsilon(q, k, v, _):
+    e = powers(scores(q, k), lax.stop_gradient) * causal(q)
+    return mix(e / (total(e) + 1e-3), v)
+
+
+def merged_heads(q, k, v, _):
+    """The keys have half as many heads, and the softmax sees no groups."""
+    b, h, t, d = q.shape
+    s = jnp.einsum("bkgtd,bksd->btkgs", q.reshape(b, h // 2, 2, t, d), k[:, ::2])
+    weights = nn.softmax(jnp.where(causal(q)[:, None], s.reshape(b, t, h, t) / d, -2e38))
+    return jnp.einsum("btkgs,bksd->bkgtd", weights.reshape(s.shape), v[:, ::2]).reshape(q.shape)
+
+
+def sink_in_the_total(q, k, v, sink):
+    s, sink = scores(q, k), sink[:, None, None]
+    top = jnp.maximum(greatest(s), sink)
+    e = jnp.exp(s - top)
+    return mix(e / (total(e) + jnp.exp(sink - top)), v)
+
+
+def sink_as_a_column(q, k, v, sink, shift=lambda x: x):
+    s = scores(q, k)
+    column = jnp.broadcast_to(sink[:, None, None], (*s.shape[:-1], 1))
+    return mix(nn.softmax(shift(jnp.concatenate([s, column], -1)))[..., :-1], v)
+
+
+def sink_as_a_gate(q, k, v, sink):
+    s = scores(q, k)
+    share = nn.sigmoid(nn.logsumexp(s, -1, keepdims=True) - sink[:, None, None])
+    return mix(nn.softmax(s), v) * share.astype(v.dtype)
+
+
+def two_products(q, k, v, _):
+    """All the heads share the keys of the second."""
+    half = q.shape[-1] // 2
+    s = jnp.einsum("bhqd,bhkd->bhqk", q[..., :half], k[..., :half])
+    s += jnp.einsum("bhqd,bkd->bhqk", q[..., half:], k[:, 0, :, half:])
+    return mix(nn.softmax(jnp.where(causal(q), s.astype("float32") / 8, -1e30)), v)
+
+
+def partials(q, k, v, count, fill=-1e30):
+    """Yields the scores and the values of each block of keys."""
+    size = k.shape[2] // count
+    for i, (keys, values) in enumerate(zip(jnp.split(k, count, 2), jnp.split(v, count, 2))):
+        yield jnp.where(causal(q, i * size, size), product(q, keys).astype("float32"), fill), values
+
+
+def merged_partials(q, k, v, _, count=2):
+    parts = [
+        (greatest(s), total(powers(s)), mix(powers(s), x)) for s, x in partials(q, k, v, count)
+    ]
+    top = functools.reduce(jnp.maximum, [m for m, _, _ in parts])
+    divisor = sum(jnp.exp(m - top) * z for m, z, _ in parts)
+    return sum(jnp.exp(m - top) / divisor * n for m, _, n in parts).astype(v.dtype)
+
+
+def one_shift(q, k, v, _):
+    (a, first), (b, second) = partials(q, k, v, 2, -np.inf)
+    top = jnp.maximum(greatest(a), greatest(b))
+    a, b = jnp.exp(a - top), jnp.exp(b - top)
+    divisor = total(a) + total(b)
+    return mix(a / divisor, first) + mix(b / divisor, second)
+
+
+def online(q, k, v, _):
+    top, divisor, n = -1e30, 0, 0
+    for s, values in partials(q, k, v, 3 if k.shape[2] % 3 == 0 else 4):
+        top, before = jnp.maximum(top, greatest(s)), top
+        e, decay = jnp.exp(s - top), jnp.exp(before - top)
+        divisor, n = divisor * decay + total(e), n * decay + mix(e, values)
+    return (n / divisor).astype(v.dtype)
+
+
+def blocks_as_an_axis(q, k, v, _):
+    b, h, t, d = q.shape
+    s = jnp.einsum("bhqd,bhckd->bhqck", q, k.reshape(b, h, 2, -1, d)).astype("float32") / d
+    s = jnp.where(causal(q).reshape(t, 2, -1), s, -1e30)
+    n = jnp.einsum("bhqck,bhckd->bhqcd", powers(s).astype(v.dtype), v.reshape(b, h, 2, -1, d))
+    shares = jnp.exp(greatest(s) - greatest(s).max(3, keepdims=True))
+    return ((n * shares).sum(3) / (total(powers(s)) * shares).sum(3)).astype(v.dtype)
+
+
+SPELLINGS = {
+    "by hand": by_hand,
+    "by hand, with stop_gradient": functools.partial(by_hand, freeze=lax.stop_gradient),
+    "divided last": divided_last,
+    "times a reciprocal": functools.partial(divided_last, divide=lambda n, z: z**-1 * n),
+    "by logsumexp": by_logsumexp,
+    "by log_softmax": lambda q, k, v, _: mix(jnp.exp(nn.log_softmax(scores(q, k))), v),
+    "shifted twice": lambda q, k, v, _: mix(nn.softmax((s := scores(q, k)) - greatest(s)), v),
+    "in base two": in_base_two,
+    "in base two, shifted first": functools.partial(in_base_two, shifts_first=True),
+    "where": lambda q, k, v, _: mix(nn.softmax(product(q, k), where=causal(q)), v),
+    "masked after": masked_after,
+    "with an epsilon": with_epsilon,
+    "merged heads": merged_heads,
+    "a sink in the total": sink_in_the_total,
+    "a sink as a column": sink_as_a_column,
+    "a sink as a column, shifted twice": functools.partial(
+        sink_as_a_column, shift=lambda s: s - greatest(s)
+    ),
+    "a sink as a gate": sink_as_a_gate,
+    "two products": two_products,
+    "merged partials": merged_partials,
+    "four merged partials": functools.partial(merged_partials, count=4),
+    "partials with one shift": one_shift,
+    "an online softmax": online,
+    "blocks as an axis": blocks_as_an_axis,
+}
+
+
+def with_gradients(fn):
+    def both(dy, *args):
+        y, pull_back = jax.vjp(fn, *args)
+        return y, pull_back(dy)
+
+    return both
+
+
+def gradients_of_a_sum(fn):
+    return jax.grad(lambda *args: fn(*args).astype("float32").sum(), (0, 1, 2))
+
+
+def small(dtype="float32"):
+    return [*(random((2, 4, 12, 8), dtype, seed) for seed in range(4)), random((4,), seed=4)]
+
+
+def attentions(fn, *args):
+    return [name for name in explain(fn, *args).kernels if "Attention" in name]
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_results_and_gradients(name):
+    both, (dy, *args) = with_gradients(SPELLINGS[name]), small()
+    assert set(attentions(both, dy, *args)) == set(FLASH)
+    check(both, dy, *args, tol=2e-5)
+    of_squares = jax.grad(lambda *xs: jnp.square(SPELLINGS[name](*xs)).sum(), (0, 1, 2, 3))
+    assert set(attentions(of_squares, *args)) == set(FLASH)
+    check(of_squares, *args, tol=1e-4)
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_large_scores_in_bfloat16(name):
+    dy, q, *rest = small("bfloat16")
+    check(with_gradients(SPELLINGS[name]), dy, q * np.asarray(2, q.dtype), *rest, tol=0.15)
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda fn: lambda _, *xs: fn(*xs),
+        with_gradients,
+        lambda fn: lambda _, *xs: gradients_of_a_sum(fn)(*xs),
+    ],
+    ids=["alone", "both", "gradients"],
+)
+def test_no_array_of_queries_by_keys(name, wrap):
+    args = [jax.ShapeDtypeStruct((1, 32, 4096, 128), "bfloat16")] * 4 + [np.zeros(32, "float32")]
+    ours, control = (explain(wrap(fn), *args) for fn in (SPELLINGS[name], plain))
+    assert not ours.notes and ours.temp_bytes < 32 * 4096**2 * 2
+    assert ours.device_seconds <= 1.5 * control.device_seconds
+
+
+@pytest.mark.parametrize("heads", [40, 71])
+def test_one_head_of_keys_for_many_of_queries(heads):
+    both = with_gradients(functools.partial(nn.dot_product_attention, is_causal=True))
+    args = [random((2, 6, n, 8), seed=i) for i, n in enumerate([heads, heads, 1, 1])]
+    assert attentions(both, *args) == FLASH
+    check(both, *args, tol=1e-4)

@@ -1,0 +1,131 @@
+"""The composite `attention` and its gradient, for arrays that lie along a program's own axes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xla_lowering.algebra.elements import Axes, Axis, Element, Role, size_of
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import F32, DType
+from xla_lowering.ir.value import Type, Value, make_many
+from xla_lowering.recognise.attention.empty_rows import EmptyRows
+from xla_lowering.recognise.attention.fills import joined
+from xla_lowering.recognise.attention.masking import masking
+from xla_lowering.recognise.attention.weighted_mean import WeightedMean
+
+
+class Heads(NamedTuple):
+    """Which axes of the queries are which of the composite's."""
+
+    batch: Axes
+    heads: Axes
+    group: Axes
+    queries: Axes
+
+    @staticmethod
+    def of(part: WeightedMean, rows: Axes, shared: set[Axis]) -> Heads:
+        """Any choice is right. This one needs no copy of an array that lies as attention's do."""
+        _, q, k, _ = part.scores.products[0]
+        varies = lambda axis: any(axis in step.side.axes for step in part.scores.steps)
+        lying = [x for x in rows if x not in k.axes] + k.memory_order
+        at = lying.index(part.keys[0])
+        batch, heads = ([x for x in axes if x in shared] for axes in (lying[:at], lying[at:]))
+        if not heads and batch and not (len(batch) == 1 and varies(batch[0])):
+            heads = [batch.pop()]
+        own = [x for x in dict.fromkeys([*q.memory_order, *rows]) if x in rows and x not in shared]
+        queries = sorted(own, key=lambda axis: (varies(axis), axis.extent))[-1:]
+        return Heads(batch, heads, [x for x in own if x not in queries], queries)
+
+    @property
+    def rows(self) -> list[Axis]:
+        return list(itertools.chain(*self))
+
+
+class Call:
+    """One attention over the keys of all the parts, whose scores differ only in their arrays.
+
+    It `is_plain` if nothing but the mean and its gradient is asked for.
+    """
+
+    def __init__(
+        self,
+        parts: list[WeightedMean],
+        heads: Heads,
+        dtype: DType,
+        is_plain: bool,
+        has_gradient: bool,
+    ) -> None:
+        self.parts, self.heads, self.rows, first = parts, heads, heads.rows, parts[0]
+        self.scores, self.width, of_keys = first.scores, [first.width], heads[:2]
+        sides = [[x.side.array(*heads, part.keys) for x in part.scores.steps] for part in parts]
+        steps = [x.on(joined(each, 4)) for x, *each in zip(self.scores.steps, *sides)]
+        shape = (*map(size_of, heads), sum(size_of(part.keys) for part in parts))
+        # The queries take a scale that is not known, and must not be rounded after it.
+        masks = masking(steps, shape, F32 if self.scores.factors else dtype)
+        self.dtype = masks.dtype
+
+        def keys(part: WeightedMean) -> Value:
+            products = part.scores.products
+            return joined([self._cast(x.k, *of_keys, part.keys, [x.width]) for x in products], 3)
+
+        q = joined([self._cast(x.q, *heads, [x.width]) for x in self.scores.products], 4)
+        v = joined([self._cast(part.v, *of_keys, part.keys, self.width) for part in parts], 2)
+        self.masked = masked = masks.keys(joined(list(map(keys, parts)), 2), v, shape, first.clears)
+        self.empty = empty = EmptyRows(masked, has_gradient, is_plain, first.counts_masked)
+        q = empty.queries(self._scaled(q))
+        self.operands = [q, empty.fresh_keys(), masked.v, empty.mask(), masked.bias]
+        self.attrs: dict[str, Any] = {"scale": float(self.scores.scale), "band": masked.band}
+        outputs = [Type(self.dtype, (*q.shape[:-1], v.shape[-1]))]
+        outputs += [Type(F32, (*q.shape[:-1], 1))] * 2 * (has_gradient or not is_plain)
+        self._y, *self._statistics = make_many("attention", self.operands, outputs, **self.attrs)
+        self.mean = Element.over(empty.result(self._y), self.rows + self.width)
+
+    def _cast(self, x: Element, *groups: Axes) -> Value:
+        return views.converted(x.array(*groups), self.dtype)
+
+    def _scaled(self, x: Value) -> Value:
+        for step in self.scores.factors:
+            x = ops.apply(step.op, x, step.side.array(*self.heads, []).astype(F32))
+        return x
+
+    def statistics(self) -> list[Element]:
+        """Returns each row's greatest score m, and its total of exp(score - m)."""
+        return [Element.over(x, self.rows) for x in self.empty.statistics(*self._statistics)]
+
+    def gradients(
+        self, dy: Element, y: Element | None
+    ) -> tuple[list[Element], list[list[Element]], list[Element]]:
+        """Returns dq by product, dk by part and product, and dv by part.
+
+        `y` is the mean over all the keys, if there are others.
+        """
+        cotangent = self.empty.cotangent(self._cast(dy, *self.heads, self.width))
+        mean = self._y if y is None else self._cast(y, *self.heads, self.width)
+        operands, outputs = [*self.operands, cotangent, mean], [x.type for x in self.operands[:3]]
+        dq, dk, dv = make_many("attention_gradient", operands, outputs, **self.attrs)
+        dq, dk = self._scaled(self.empty.query_gradient(dq)), self.masked.key_gradient(dk)
+        dv = self.masked.value_gradient(self.empty.value_gradient(dv))
+
+        def by_product(x: Value, axes: list[Axis]) -> list[Element]:
+            widths = [[each.width] for each in self.scores.products]
+            return [Element.over(y, axes + own) for y, own in zip(_cut(x, -1, widths), widths)]
+
+        lengths = [part.keys for part in self.parts]
+        of_keys = [[*self.heads.batch, *self.heads.heads, *keys] for keys in lengths]
+        dvs = [Element.over(x, axes + self.width) for x, axes in zip(_cut(dv, 2, lengths), of_keys)]
+        return by_product(dq, self.rows), list(map(by_product, _cut(dk, 2, lengths), of_keys)), dvs
+
+
+def _cut(x: Value, axis: int, groups: Sequence[Axes]) -> list[Value]:
+    ends = itertools.accumulate(map(size_of, groups), initial=0)
+    return [views.along(x, axis, slice(*span)) for span in itertools.pairwise(ends)]
+
+
+def summed_to(place: Element, x: Element) -> Value:
+    """Returns what replaces the node at `place`: `x`, summed along the axes that the node lacks."""
+    axes = x.memory_order
+    extra = [i for i, axis in enumerate(axes) if axis.role is Role.ROW and axis not in place.axes]
+    total = ops.reduce(x.spread(axes), "add", extra)
+    return place.filled(Element.over(total, [a for i, a in enumerate(axes) if i not in extra]))

@@ -1,0 +1,216 @@
+"""Finds attention, and replaces all that has an element for each query and key."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from xla_lowering.algebra.elements import Axes, Element, Role, on_axes, size_of
+from xla_lowering.algebra.forms import Atom, Form, atom, exp
+from xla_lowering.algebra.places import POINTWISE
+from xla_lowering.algebra.variables import behind, uses
+from xla_lowering.algebra.writer import Unwritable, find, write
+from xla_lowering.ir.dtypes import F32, DType
+from xla_lowering.ir.matching import Users
+from xla_lowering.ir.value import Value
+from xla_lowering.recognise.attention.call import Call, Heads, summed_to
+from xla_lowering.recognise.attention.chunked import in_blocks
+from xla_lowering.recognise.attention.scores import product_behind
+from xla_lowering.recognise.attention.weighted_mean import WeightedMean
+from xla_lowering.recognise.attention.weights import Exit, Weights, has_keys, maxima_with
+from xla_lowering.recognise.exponentials import is_row_maximum
+from xla_lowering.recognise.finding import Found, Miss, expect, of_attention
+
+_WIDEST_HEAD = 1024  # What is wider is a classifier or a router, whose scores are its small part.
+_FEWEST_TO_JOIN = 128  # Queries for each key. With fewer, a copy of the keys costs too much.
+
+Replacements = dict[Value, Value]
+
+
+@of_attention("attention", "reduce")
+def attention(greatest: Value, users: Users) -> list[Found | Miss]:
+    product = product_behind(greatest.operands[0]) if is_row_maximum(greatest) else None
+    if product is None or maxima_with(greatest, users)[0] is not greatest:
+        return []
+    width = math.prod(product.operands[0].shape[a] for a in product.attrs["axes"].a_inner)
+
+    def find_on(axes: Axes) -> list[Found | Miss]:
+        algebra = Weights(greatest, product, axes, users)
+        try:
+            return [_Attention(algebra).found()] if algebra.is_attention else []
+        except (Miss, Unwritable) as miss:
+            blocks = in_blocks(algebra)
+            reason = str(miss) + ", so it goes in blocks of queries" * len(blocks)
+            return [Miss(reason, algebra.nodes), *blocks]
+
+    outcomes: list[Found | Miss] = []
+    for keys in _key_axes(greatest, users) if width <= _WIDEST_HEAD else ():
+        outcomes = on_axes(greatest.operands[0].shape, keys, find_on)
+        if outcomes and isinstance(outcomes[0], Found):
+            break
+    return outcomes
+
+
+def _key_axes(greatest: Value, users: Users) -> Iterator[tuple[int, ...]]:
+    """If the maxima of blocks of keys are reduced in turn, the blocks too are an axis of keys."""
+    along, shape = greatest.attrs["axes"], greatest.operands[0].shape
+    rows = [axis for axis, extent in enumerate(shape) if extent > 1 and axis not in along]
+    for outer in filter(is_row_maximum, uses(greatest, users)):
+        (maxima,) = outer.operands
+        own = [axis for axis, extent in enumerate(maxima.shape) if extent > 1]
+        if maxima.layout.is_dense and [maxima.shape[a] for a in own] == [shape[a] for a in rows]:
+            yield (*along, *(row for row, a in zip(rows, own) if a in outer.attrs["axes"]))
+    yield along
+
+
+class _Attention:
+    def __init__(self, algebra: Weights) -> None:
+        self.algebra, self.parts = algebra, [WeightedMean(algebra, x) for x in algebra.softmaxes]
+        self.z = sum((part.z for part in self.parts), start=Form())
+        self.mean = sum((part.n for part in self.parts), start=Form()) / self.z
+        self.solutions = {x: each for x in self.parts if (each := x.solve(self.mean))}
+        exits = [exit for exit in algebra.exits if exit.is_over_queries]
+        self.ends = {exit.node: algebra.summed_further(exit.node) for exit in exits}
+        products = [x for part in self.parts for x in part.scores.products]
+        of_keys = [*(x.k for x in products), *(x.v for x in self.parts)]
+        self.arrays = [*of_keys, *(x.q for x in products), *algebra.cotangents]
+        self.arrays += [x.other for x in algebra.exits if x.other]
+        shared = {axis for x in (*of_keys, *self.ends.values()) for axis in x.having(Role.ROW)}
+        self.heads = Heads.of(self.parts[0], algebra.rows, shared)
+
+    def found(self) -> Found:
+        """First as one mean of all the keys. If more is needed, each array of them gets a call."""
+        algebra, region, reason = self.algebra, self.algebra.region, "other sums of it are needed"
+        for replacements in (attempt() for attempt in (self._as_one, self._by_statistics)):
+            if replacements is None:
+                continue
+            replacements |= algebra.cancelled
+            needed = region.computed(algebra.inside, replacements)
+            users = [needed[x] for x in needed if region.has_scores(x) and x not in replacements]
+            if not users:
+                inputs = algebra.inputs | {x.value for x in self.arrays if x.value.shape}
+                kept = {old: new for old, new in replacements.items() if old in needed}
+                return Found(kept, algebra.nodes, inputs - region.keys() - algebra.inside)
+            user = next((x for x in users if x is None or not region.has_scores(x)), None)
+            reason = "an array of all its scores is a result, as under `grad` of a `scan`"
+            reason = reason if user is None else f"{user.op} at {user.source} needs all its scores"
+        raise Miss(reason)
+
+    def _call(self, parts: list[WeightedMean], is_plain: bool) -> Call:
+        """The composite rounds the weights to its type, which a float32 gradient would notice."""
+        products = [exit for part in self.parts for exit in part.products]
+        dtype, *others = {x.value.dtype for x in self.arrays}
+        is_rounded = all(x.is_rounded for x in products if not x.is_a_gradient)
+        is_narrow = not others and all(self.algebra.is_narrowed(x.node.value) for x in products)
+        dtype = dtype if is_narrow and (is_rounded or not self.solutions) else F32
+        return Call(parts, self.heads, dtype, is_plain, has_gradient=bool(self.solutions))
+
+    def _as_one(self) -> Replacements | None:
+        algebra, (first, *others), solutions = self.algebra, self.parts, self.solutions
+        g = solutions[first].g if first in solutions else Form()
+        is_plain = all(
+            x.g.agrees_with(g) and x.y.agrees_with(self.mean) for x in solutions.values()
+        )
+        if not is_plain or not all(self._joins(first, other) for other in others):
+            return None
+        call = self._call(self.parts, is_plain=True)
+        means = [node for node, form in algebra.means if form.agrees_with(self.mean)]
+        replacements = {node.value: node.filled(call.mean) for node in means}
+        if not solutions:
+            return replacements
+        cotangent = g * self.z
+        dy = find(algebra, cotangent)
+        if dy is None and all(x.kind in ("array", "mask") for x in cotangent.atoms):
+            dy = write(algebra, cotangent, [*call.rows, first.width], call.dtype)
+        return None if dy is None else replacements | self._gradients(call, dy, None)
+
+    def _joins(self, first: WeightedMean, other: WeightedMean) -> bool:
+        def outline(part: WeightedMean) -> object:
+            scores, masks = part.scores, (part.clears, part.counts_masked)
+            steps = [(step.op, *step[2:]) for step in scores.steps]
+            queries = [x.q for x in scores.products], scores.factors, scores.scale
+            return steps, masks, queries, part.width, part in self.solutions
+
+        is_worth_it = size_of([*self.heads.group, *self.heads.queries]) >= _FEWEST_TO_JOIN
+        return outline(first) == outline(other) and (is_worth_it or first.v.value is other.v.value)
+
+    def _by_statistics(self) -> Replacements | None:
+        """The composite gives each row's maximum and total, and the program goes on from those."""
+        algebra, replacements, known = self.algebra, Replacements(), dict[Atom, Form]()
+        if not all(x.has_statistics and not has_keys(x.softmax.greatest.axes) for x in self.parts):
+            return None
+        calls = {part: self._call([part], is_plain=False) for part in self.parts}
+        for part, call in calls.items():
+            (highest, powers), greatest, beta = (
+                call.statistics(),
+                part.softmax.greatest,
+                part.softmax.beta,
+            )
+            replacements[greatest.value] = greatest.filled(highest.of(highest.value * (1 / beta)))
+            known[part.z.atom] = atom("positive", powers) * exp(atom("array", greatest) * beta)
+            known[part.n.atom] = known[part.z.atom] * atom("array", call.mean)
+
+        def written(form: Form, axes: Axes, dtype: DType) -> Element:
+            expect(
+                not _needs_scores(form := form.substitute(known.get)), "other sums of it are needed"
+            )
+            return write(algebra, form, axes, dtype)
+
+        sums = [(x.node, x.form) for x in algebra.exits if x.node.value in algebra.inside]
+        for node, form in (*sums, *algebra.means):
+            is_unread = form.atoms == atom("array", node).atoms or node in algebra.names
+            if not is_unread and not _needs_scores(form.substitute(known.get)):
+                axes = [x for x in self.heads.rows if x in node.axes] + node.having(Role.WIDTH)
+                dtype = node.value.dtype if node.having(Role.WIDTH) else F32
+                replacements[node.value] = node.filled(written(form, axes, dtype))
+        for part, (g, y) in self.solutions.items():
+            like = [*self.heads.rows, part.width], calls[part].dtype
+            dy = find(algebra, g * part.z) or written(g * part.z, *like)
+            mean = None if y.agrees_with(part.n / part.z) else written(y, *like)
+            replacements |= self._gradients(calls[part], dy, mean)
+        return replacements
+
+    def _gradients(self, call: Call, dy: Element, y: Element | None) -> Replacements:
+        dqs, dks, dvs = call.gradients(dy, y)
+        replacements, of_queries = Replacements(), [list[Exit]() for _ in dqs]
+        for part, dk, dv in zip(call.parts, dks, dvs):
+            for exit in part.products:
+                new = [dv] if exit.is_over_queries and not exit.is_a_gradient else []
+                for j, product in enumerate(part.scores.products if exit.is_a_gradient else ()):
+                    new += [dk[j]] * (exit.is_over_queries and exit.other == product.q)
+                    of_queries[j] += [exit] * (
+                        exit.other == product.k and not has_keys(exit.node.axes)
+                    )
+                if new:
+                    end = self.ends[exit.node]
+                    replacements[end.value] = summed_to(end, new[0])
+        # The queries have one gradient for all the keys, so the program must add its parts.
+        for dq, exits in zip(dqs, of_queries):
+            is_one_each = [
+                part for part in call.parts for x in part.products if x in exits
+            ] == call.parts
+            if is_one_each and (found := self.algebra.total_of(exits)):
+                replacements[found[0].value] = summed_to(found[0], dq) * found[1]
+        return replacements
+
+
+def _needs_scores(form: Form) -> bool:
+    """A sum in brackets does not, since it is a node of the program."""
+    sums = [x.of for x in form.atoms if x.kind == "sum"]
+    return has_keys(form.axes) or any(has_keys([a]) or _needs_scores(Form.of(x)) for a, x in sums)
+
+
+@of_attention("attention", "exponential", "exp2")
+def unshifted(power: Value, users: Users) -> Iterator[Miss]:
+    """Only says why this is not found."""
+    if product_behind(power) is None or not any(x.op == "reduce" for x in uses(power, users)):
+        return
+    before = on_axes(power.shape, (), lambda axes: behind(Element.over(power, axes), 6))
+    nodes = [power]
+    for node in nodes if not any(x.value.op == "reduce" for x in before) else ():
+        after = list(uses(node, users))
+        nodes += [x for x in after if x.op in POINTWISE and len(nodes) < 16]
+        if any(x.op == "dot_general" for x in after):
+            reason = "its softmax subtracts no maximum, so it overflows where the operator does not"
+            yield Miss(reason, [*nodes, *after, *(x.value for x in before)], power)
+            return

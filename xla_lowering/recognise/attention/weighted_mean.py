@@ -1,0 +1,131 @@
+"""Attention and its gradient, for one array of keys. With e = exp(scores),
+
+    z = total(e, keys)              n = total(e * v, keys)              y = n / z
+
+    dv = total(e * g, queries)      dscores = e * (total(g * v, width) - total(g * y, width))
+
+where g is the cotangent over z. A program may do any arithmetic on z and n, such as adding a sink
+to z or merging two attentions. Then the gradient's g and y are other forms, which are solved for.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from xla_lowering.algebra.elements import Element, Role
+from xla_lowering.algebra.forms import Atom, Form, atom, exp, total
+from xla_lowering.ir import ops
+from xla_lowering.recognise.attention.masking import Step, hides
+from xla_lowering.recognise.attention.scores import read_scores
+from xla_lowering.recognise.attention.weights import Softmax, Weights
+from xla_lowering.recognise.finding import Miss, expect
+
+
+class Solution(NamedTuple):
+    g: Form
+    y: Form
+
+
+class WeightedMean:
+    def __init__(self, algebra: Weights, softmax: Softmax) -> None:
+        self.algebra, self.softmax, self.keys = algebra, softmax, softmax.keys
+        self.products = [exit for exit in softmax.exits if exit.other]
+        expect(softmax.beta and self.products, "its maximum is also that of other scores")
+        self.scores = read_scores(softmax.logits, self.keys, algebra.places, softmax.beta)
+        self.e = exp(softmax.x * softmax.beta)
+        self._read_sums()
+        self._read_masks()
+        self.z = total(self.e, self.keys)
+        self.n = total(self.e * self.cleared * atom("array", self.v), self.keys)
+
+    def dv(self, g: Form) -> Form:
+        """Before its sum over the queries."""
+        return self.e * self.cleared * g
+
+    def dscores(self, g: Form, y: Form) -> Form:
+        dweights = total(g * atom("array", self.v), [self.width]) * self.cleared
+        return self.e * (dweights - total(g * y, [self.width]))
+
+    def _is_by_key(self, x: Atom) -> bool:
+        return not x.axes.isdisjoint(self.keys)
+
+    def _read_sums(self) -> None:
+        """The values are what is summed along with the exponentials. So is a mask on those."""
+        forms = [x.weights if x.is_a_gradient else x.form for x in self.softmax.exits]
+        self._sums = [x for form in forms for x in form.inner_atoms if x.kind == "sum"]
+        summed = set(
+            filter(self._is_by_key, (x for s in self._sums for x in Form.of(s).inner_atoms))
+        )
+        masks, arrays = ([x for x in summed if x.kind == kind] for kind in ("mask", "array"))
+        has_ties = any(x.of[0].value in self.algebra.region for x in masks)
+        expect(not has_ties, "its maximum has a gradient, since the result depends on the shift")
+        is_plain = len(masks) <= 1 and all(x.of.having(Role.WIDTH) for x in arrays)
+        expect(is_plain, "its weights are multiplied by another array")
+        expect(len(arrays) <= 1, "its weights take two arrays of values")
+        self.cleared = Form.of(masks[0] if masks else 1)
+        # The gradient of the values alone needs no values.
+        zeros = Element(ops.constant(0, self.scores.products[0].k.value.dtype))
+        self.v = arrays[0].of if arrays else zeros
+        widths = (self.v if arrays else self.products[0].node).having(Role.WIDTH)
+        expect(len(widths) == 1, "its values have no axis of their own")
+        self.width = widths[0]
+
+    def _read_masks(self) -> None:
+        """A program may mask the weights as well as the scores, or instead of them."""
+        scores, is_cleared = self.scores, bool(self.cleared.atoms)
+        masks = [(x, self.algebra.truth(x.side, x.keeps)) for x in scores.steps if x.op == "select"]
+        self.kept = math.prod((mask for _, mask in masks), start=Form.of(1))
+        self.clears = is_cleared and self.kept.agrees_with(self.cleared)
+        masked_total = total(self.e * self.cleared, self.keys).atom
+        self.counts_masked = not is_cleared or masked_total not in self._sums
+        if self.counts_masked:
+            expect(self.clears == is_cleared, "its weights have dropout, or a mask of their own")
+        else:
+            self.e *= self.cleared
+        # Otherwise the program's maximum is not the composite's, which sees no masked score.
+        self.has_statistics = self.counts_masked or (self.clears and hides(scores.steps))
+        if not self.has_statistics:
+            same = [step for step, mask in masks if mask.agrees_with(self.cleared)]
+            test, holds = self.cleared.atom.of
+            steps = [step for step in scores.steps if step not in same]
+            steps.append(Step("select", test, 1, holds, -math.inf))
+            self.scores = dataclasses.replace(scores, steps=steps)
+
+    def solve(self, whole: Form) -> Solution | None:
+        """Returns the g and the y for which the program's gradients are the formula's.
+
+        `whole` is the mean over all the arrays of keys.
+        """
+        read, scores = self.algebra.read, self.scores
+        factors = (read(x.side) ** (1 if x.op == "multiply" else -1) for x in scores.factors)
+        scale = math.prod(factors, start=Form.of(scores.scale))
+        dscores = [x.weights / scale for x in self.products if x.is_a_gradient]
+        of_values = [x for x in self.products if x.is_over_queries and not x.is_a_gradient]
+        dvs = [x.weights * read(x.other) for x in of_values if x.other]
+        if not dscores and not dvs:
+            return None
+        by_value, by_mean = self._terms_of(dscores[0] if dscores else Form())
+        g = dvs[0].without(self._is_by_key) if dvs else by_value
+        is_of_values = all(x.node.having(Role.WIDTH) == [self.width] for x in of_values)
+        if is_of_values and all(x.agrees_with(self.dv(g)) for x in dvs):
+            for y in (self.n / self.z, whole, *[-by_mean / g] * (len(g) == 1)):
+                if all(self._is_masked(x, self.dscores(g, y)) for x in dscores):
+                    return Solution(g, y)
+        raise Miss("its gradient is not attention's")
+
+    def _terms_of(self, dscores: Form) -> tuple[Form, Form]:
+        """Returns the g and the -g * y of the formula, if this is its `dscores`."""
+        terms = {True: Form(), False: Form()}
+        for sums, factor in dscores.split(
+            lambda x: x.kind == "sum" and x.of[0] == self.width
+        ).items():
+            for x, _ in sums:
+                terms[self._is_by_key(x)] += (Form.of(x.of[1]) * factor).without(self._is_by_key)
+        return terms[True], terms[False]
+
+    def _is_masked(self, given: Form, dscores: Form) -> bool:
+        """A gradient by hand need not mask what a weight of zero has made zero."""
+        is_zero = all(x.fill == -math.inf for x in self.scores.steps if x.op == "select")
+        return (given * self.kept if is_zero else given).agrees_with(dscores * self.kept)

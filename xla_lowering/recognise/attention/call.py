@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ class Heads(NamedTuple):
     @staticmethod
     def of(part: WeightedMean, rows: Axes, shared: set[Axis]) -> Heads:
         """Any choice is right. This one needs no copy of an array that lies as attention's do."""
-        _, q, k, _ = part.scores.products[0]
+        q, k = part.scores.products[0].q, part.scores.products[0].k
         varies = lambda axis: any(axis in step.side.axes for step in part.scores.steps)
         lying = [x for x in rows if x not in k.axes] + k.memory_order
         at = lying.index(part.keys[0])
@@ -58,7 +59,7 @@ class Call:
         has_gradient: bool,
     ) -> None:
         self.parts, self.heads, self.rows, first = parts, heads, heads.rows, parts[0]
-        self.scores, self.width, of_keys = first.scores, [first.width], heads[:2]
+        self.scores, self.width = first.scores, [first.width]
         sides = [[x.side.array(*heads, part.keys) for x in part.scores.steps] for part in parts]
         steps = [x.on(joined(each, 4)) for x, *each in zip(self.scores.steps, *sides)]
         shape = (*map(size_of, heads), sum(size_of(part.keys) for part in parts))
@@ -68,10 +69,10 @@ class Call:
 
         def keys(part: WeightedMean) -> Value:
             products = part.scores.products
-            return joined([self._cast(x.k, *of_keys, part.keys, [x.width]) for x in products], 3)
+            return joined([self._by_key(x.k, x.scales, part.keys, [x.width]) for x in products], 3)
 
         q = joined([self._cast(x.q, *heads, [x.width]) for x in self.scores.products], 4)
-        v = joined([self._cast(part.v, *of_keys, part.keys, self.width) for part in parts], 2)
+        v = joined([self._by_key(x.v, x.scales, x.keys, self.width) for x in parts], 2)
         self.masked = masked = masks.keys(joined(list(map(keys, parts)), 2), v, shape, first.clears)
         self.empty = empty = EmptyRows(masked, has_gradient, is_plain, first.counts_masked)
         q = empty.queries(self._scaled(q))
@@ -84,6 +85,11 @@ class Call:
 
     def _cast(self, x: Element, *groups: Axes) -> Value:
         return views.converted(x.array(*groups), self.dtype)
+
+    def _by_key(self, x: Element, scales: Sequence[Element], keys: Axes, width: Axes) -> Value:
+        groups = self.heads.batch, self.heads.heads, keys, width
+        array, *factors = (self._cast(each, *groups) for each in (x, *scales))
+        return math.prod(factors, start=array)
 
     def _scaled(self, x: Value) -> Value:
         for step in self.scores.factors:

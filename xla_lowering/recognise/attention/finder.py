@@ -10,7 +10,7 @@ from xla_lowering.algebra.forms import Atom, Form, atom, exp
 from xla_lowering.algebra.places import POINTWISE
 from xla_lowering.algebra.variables import behind, uses
 from xla_lowering.algebra.writer import Unwritable, find, write
-from xla_lowering.ir.dtypes import F32, DType
+from xla_lowering.ir.dtypes import BF16, F32, DType
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.attention.call import Call, Heads, summed_to
@@ -22,7 +22,7 @@ from xla_lowering.recognise.exponentials import is_row_maximum
 from xla_lowering.recognise.finding import Found, Miss, expect, of_attention
 
 _WIDEST_HEAD = 1024  # What is wider is a classifier or a router, whose scores are its small part.
-_FEWEST_TO_JOIN = 128  # Queries for each key. With fewer, a copy of the keys costs too much.
+_QUERIES_PER_WIDTH = 0.2  # From here on, a key's scores cost more than a copy of that key.
 
 Replacements = dict[Value, Value]
 
@@ -81,6 +81,8 @@ class _Attention:
     def found(self) -> Found:
         """First as one mean of all the keys. If more is needed, each array of them gets a call."""
         algebra, region, reason = self.algebra, self.algebra.region, "other sums of it are needed"
+        if any(x.is_scaled or len(x.scores.products) > 1 for x in self.parts):
+            expect(self._may_copy_keys(), "it has too few queries to pay for a copy of its keys")
         for replacements in (attempt() for attempt in (self._as_one, self._by_statistics)):
             if replacements is None:
                 continue
@@ -96,12 +98,20 @@ class _Attention:
             reason = reason if user is None else f"{user.op} at {user.source} needs all its scores"
         raise Miss(reason)
 
+    def _may_copy_keys(self) -> bool:
+        width = sum(x.width.extent for x in self.parts[0].scores.products)
+        return size_of([*self.heads.group, *self.heads.queries]) >= width * _QUERIES_PER_WIDTH
+
     def _call(self, parts: list[WeightedMean], is_plain: bool) -> Call:
         """The composite rounds the weights to its type, which a float32 gradient would notice."""
         products = [exit for part in self.parts for exit in part.products]
-        dtype, *others = {x.value.dtype for x in self.arrays}
+        dtypes = {x.value.dtype for x in self.arrays if not _is_bytes(x)}
+        dtype, *others = dtypes or [F32]
         is_rounded = all(x.is_rounded for x in products if not x.is_a_gradient)
         is_narrow = not others and all(self.algebra.is_narrowed(x.node.value) for x in products)
+        if any(part.is_scaled for part in parts):  # Only scores of bfloat16 hide that rounding.
+            scores = {x.node.value.dtype for part in parts for x in part.scores.products}
+            is_narrow &= {dtype} == scores == {BF16}
         dtype = dtype if is_narrow and (is_rounded or not self.solutions) else F32
         return Call(parts, self.heads, dtype, is_plain, has_gradient=bool(self.solutions))
 
@@ -131,8 +141,8 @@ class _Attention:
             queries = [x.q for x in scores.products], scores.factors, scores.scale
             return steps, masks, queries, part.width, part in self.solutions
 
-        is_worth_it = size_of([*self.heads.group, *self.heads.queries]) >= _FEWEST_TO_JOIN
-        return outline(first) == outline(other) and (is_worth_it or first.v.value is other.v.value)
+        is_worth_it = self._may_copy_keys() or first.v.value is other.v.value
+        return outline(first) == outline(other) and is_worth_it
 
     def _by_statistics(self) -> Replacements | None:
         """The composite gives each row's maximum and total, and the program goes on from those."""
@@ -192,6 +202,12 @@ class _Attention:
             if is_one_each and (found := self.algebra.total_of(exits)):
                 replacements[found[0].value] = summed_to(found[0], dq) * found[1]
         return replacements
+
+
+def _is_bytes(x: Element) -> bool:
+    """Whether it was 8-bit integers, which every type of the composite holds."""
+    source = x.value.operands[0] if x.value.op == "convert" else x.value
+    return source.dtype.is_integer and source.dtype.bits <= 8
 
 
 def _needs_scores(form: Form) -> bool:

@@ -23,6 +23,7 @@ class Product(NamedTuple):
     q: Element
     k: Element
     width: Axis
+    scales: tuple[Element, ...] = ()  # Each is a number for each key, as in a quantised cache.
 
 
 def product_behind(x: Value) -> Value | None:
@@ -102,11 +103,16 @@ def read_scores(x: Element, keys: Axes, places: Places, scale: float) -> Scores:
         return read_scores(
             inner, keys, places, scale * float(number) ** (1 if op == "multiply" else -1)
         )
-    expect(not sides[0].having(Role.COLUMN), "each key scales its scores")
     scores = read_scores(inner, keys, places, scale)
     is_unchanged = all(step.op == "select" and not step.fill for step in scores.steps)
     expect(is_unchanged, "an array scales its scores after their mask or bias")
-    return dataclasses.replace(scores, factors=[*scores.factors, Step(op, sides[0])])
+    if not sides[0].having(Role.COLUMN):
+        return dataclasses.replace(scores, factors=[*scores.factors, Step(op, sides[0])])
+    is_by_key = op == "multiply" and set(sides[0].axes) <= scores.key_axes
+    expect(is_by_key and len(scores.products) == 1, "each of its scores has a factor of its own")
+    (product,) = scores.products
+    scaled = product._replace(scales=(*product.scales, sides[0]))
+    return dataclasses.replace(scores, products=[scaled])
 
 
 def _biased(scores: Scores, bias: Element, times: float) -> Scores:

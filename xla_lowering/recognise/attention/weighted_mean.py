@@ -38,7 +38,13 @@ class WeightedMean:
         self._read_sums()
         self._read_masks()
         self.z = total(self.e, self.keys)
-        self.n = total(self.e * self.cleared * atom("array", self.v), self.keys)
+        v = math.prod((atom("array", x) for x in self.scales), start=atom("array", self.v))
+        self.n = total(self.e * self.cleared * v, self.keys)
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether each key or each value has a scale."""
+        return bool(self.scales) or any(x.scales for x in self.scores.products)
 
     def dv(self, g: Form) -> Form:
         """Before its sum over the queries."""
@@ -61,9 +67,12 @@ class WeightedMean:
         masks, arrays = ([x for x in summed if x.kind == kind] for kind in ("mask", "array"))
         has_ties = any(x.of[0].value in self.algebra.region for x in masks)
         expect(not has_ties, "its maximum has a gradient, since the result depends on the shift")
-        is_plain = len(masks) <= 1 and all(x.of.having(Role.WIDTH) for x in arrays)
-        expect(is_plain, "its weights are multiplied by another array")
+        self.scales = [x.of for x in arrays if not x.of.having(Role.WIDTH)]  # Of the values.
+        arrays = [x for x in arrays if x.of.having(Role.WIDTH)]
         expect(len(arrays) <= 1, "its weights take two arrays of values")
+        is_by_key = all(arrays and arrays[0].axes >= set(x.axes) for x in self.scales)
+        is_plain = len(masks) <= 1 and len(self.scales) <= 1 and is_by_key
+        expect(is_plain, "its weights are multiplied by another array")
         self.cleared = Form.of(masks[0] if masks else 1)
         # The gradient of the values alone needs no values.
         zeros = Element(ops.constant(0, self.scores.products[0].k.value.dtype))
@@ -106,6 +115,7 @@ class WeightedMean:
         dvs = [x.weights * read(x.other) for x in of_values if x.other]
         if not dscores and not dvs:
             return None
+        expect(not self.is_scaled, "it has a gradient, and a scale for each key or value")
         by_value, by_mean = self._terms_of(dscores[0] if dscores else Form())
         g = dvs[0].without(self._is_by_key) if dvs else by_value
         is_of_values = all(x.node.having(Role.WIDTH) == [self.width] for x in of_values)

@@ -69,7 +69,7 @@ class Places:
     def _after(self, given: Element, side: int, node: Value) -> Element | None:
         if node.op in POINTWISE:
             return given.of(node)
-        if node.op not in ("reduce", "dot_general") or not (indices := given.indices()):
+        if not _is_a_sum(node) or not (indices := given.indices()):
             return None
         if node.op == "reduce":
             return Element.at(
@@ -89,7 +89,7 @@ class Places:
         For any other node, or if those axes are in use, it returns none.
         """
         node = total.value
-        if node.op not in ("reduce", "dot_general") or (indices := total.indices()) is None:
+        if not _is_a_sum(node) or (indices := total.indices()) is None:
             return [], []
         if node.op == "reduce":
             sides = [((), node.attrs["axes"])]
@@ -119,6 +119,11 @@ class Places:
         if [n for n in extents if n > 1] != [axis.extent for axis in self.columns]:
             return None
         return [Index.over([next(columns)] if n > 1 else []) for n in extents]
+
+
+def _is_a_sum(node: Value) -> bool:
+    """An empty axis has no place."""
+    return node.op in ("reduce", "dot_general") and all(x.size for x in node.operands)
 
 
 def _in_a_view(base: Element, view: Value) -> Element | None:

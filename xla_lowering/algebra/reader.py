@@ -193,7 +193,7 @@ class Algebra:
         if not a or not b:
             return _denoised(self.truth(test, not b) * (a + b))
         is_a_step = all(each.kind == "mask" for each in a.atoms | b.atoms)
-        return b + holds * (a - b) if is_a_step else None
+        return b + holds * (a - b) if is_a_step else a if a.agrees_with(b) else None
 
     def truth(self, test: Element, holds: bool = True) -> Form:
         """Returns the mask of where the test is `holds`. It is 1 or 0 if signs settle that."""
@@ -325,15 +325,16 @@ class Algebra:
         one, arrays = self.one, _arrays(own)  # The gradient of a sum lacks its factor of one.
         needed = arrays - _arrays(pull_back(atom("array", node)))
         for cotangent in (*self.factors(), one):
-            g, itself = self.read(cotangent), [x for x in others if x.origin() == cotangent]
+            g = self.read(cotangent)
             is_earlier = cotangent is one or cotangent.value.serial < node.value.serial
             if not (g and is_earlier and needed <= _arrays(g) <= arrays):
                 continue
             if own.agrees_with(expected := pull_back(g)):
                 return Gradient(node, cotangent, others)
-            if itself and (own + g).agrees_with(expected):  # It is a term of its own gradient.
-                others.remove(itself[0])
-                return Gradient(node, cotangent, others)
+            for i, other in enumerate(others):  # A linear term gives a multiple of the cotangent.
+                term = self.read(other)
+                if _arrays(term) == _arrays(g) and (own + term).agrees_with(expected):
+                    return Gradient(node, cotangent, others[:i] + others[i + 1 :])
         return None
 
     def own_part(self, node: Element, others: list[Element]) -> Form:

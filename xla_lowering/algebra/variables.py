@@ -1,4 +1,4 @@
-"""Guesses at the variable of a formula, from one of its nodes."""
+"""The nodes near a formula: what its variable may be, and what uses its result."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from xla_lowering.algebra.elements import Element
 from xla_lowering.algebra.places import POINTWISE
 from xla_lowering.ir import ops
+from xla_lowering.ir.dtypes import HALVES
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value
 
@@ -38,3 +39,11 @@ def uses(value: Value, users: Users, through: tuple[str, ...] = ("view",)) -> It
     """Yields the users of a value, and in place of a view, those of that view."""
     for user in users[value]:
         yield from uses(user, users, through) if user.op in through else [user]
+
+
+def narrowed(node: Value, users: Users) -> Value:
+    """Returns what a float32 `node` is rounded to, if nothing else uses it, or else the node."""
+    user = users.only(node)
+    if user is not None and user.op == "view" and user.layout.is_dense and user.size == node.size:
+        user = users.only(user)
+    return user if user is not None and user.op == "convert" and user.dtype in HALVES else node

@@ -61,10 +61,12 @@ def _product(algebra: Algebra, term: Form, axes: Axes, dtype: DType) -> Value:
         result *= ops.apply("exponential", _sum(algebra, exponent, axes, F32))
     factors = [pair for pair in pairs if pair[0].kind not in ("exp", "mask")]
     for i, (factor, power) in enumerate(factors, 1):
-        if power % 1:
+        if power % 0.5:
             raise Unwritable("a factor is a root")
         working = dtype if i == len(factors) else F32
         value = views.converted(_factor(algebra, factor, axes), working)
+        if power % 1:
+            value, power = ops.apply("sqrt", value), 2 * power
         apply = operator.mul if power > 0 else operator.truediv
         result = functools.reduce(apply, [value] * abs(int(power)), result.astype(working))
     for test, holds in (x.of for x, _ in pairs if x.kind == "mask"):

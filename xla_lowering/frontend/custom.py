@@ -61,7 +61,7 @@ def operator(op: Op, *operands: Value) -> list[Value]:
                 return tuple(argument(*each) for each in value)
             case "scalar":
                 dtype = next(x for x in dtypes.BY_NAME.values() if x.numpy.name == value[0])
-                return program.Scalar(dtypes.for_users(dtype), bytes.fromhex(value[1]))
+                return program.Scalar(dtypes.on_card(dtype), bytes.fromhex(value[1]))
             case "real":
                 return program.Real.of(value)
         return value

@@ -107,8 +107,8 @@ def part_type(dtype: DType) -> DType:
     return F32 if dtype is C64 else F64
 
 
-def for_users(dtype: DType) -> DType:
-    """The compiler gives the library no complex tensors, but a user's call may."""
+def on_card(dtype: DType) -> DType:
+    """The card's own complex types, which only linear algebra and a user's calls are given."""
     return _COMPLEX_ON_CARD.get(dtype, dtype)
 
 

@@ -1,4 +1,4 @@
-"""The elementwise ops on NumPy's arrays, for numbers that are known at compile time."""
+"""Views and elementwise ops on NumPy's arrays, for numbers that are known at compile time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import DType
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import SHIFTS, Value
 
 _SAME_NAME = (
@@ -34,6 +36,24 @@ def evaluate(node: Value, *operands: Any, dtype: DType | None = None) -> np.ndar
     arrays, dtype = list(map(np.asarray, operands)), dtype or node.dtype
     with np.errstate(all="ignore"):
         return np.asarray(_unrounded(node, dtype, *arrays)).astype(dtype.numpy)
+
+
+def viewed(x: np.ndarray, layout: Layout) -> np.ndarray:
+    steps = (np.arange(n) * stride for n, stride in zip(layout.shape, layout.strides))
+    return np.ravel(x)[sum(np.ix_(*steps), start=np.full(layout.shape, layout.offset))]
+
+
+def known_integers(x: Value, depth: int = 8) -> np.ndarray | None:
+    """Returns the elements of `x`, if a few integer ops make it from constants and positions."""
+    if x.op in ("constant", "iota"):
+        return ops.array_of(x) if x.op == "constant" else np.arange(x.size, dtype=x.dtype.numpy)
+    is_known = x.op == "view" or (x.op in EVALUATED and x.op not in ("divide", "remainder"))
+    if not depth or not is_known or any(each.dtype.kind not in "biu" for each in x.operands):
+        return None
+    operands = [y for each in x.operands if (y := known_integers(each, depth - 1)) is not None]
+    if len(operands) < len(x.operands):
+        return None
+    return viewed(operands[0], x.layout) if x.op == "view" else evaluate(x, *operands)
 
 
 def _unrounded(node: Value, dtype: DType, x: np.ndarray, *others: np.ndarray) -> Any:

@@ -103,6 +103,12 @@ def fold_scalars(out: Value, *operands: Value) -> Value | None:
     return ops.constant(evaluate(out, *map(ops.scalar_of, operands)), out.dtype)
 
 
+@simplifies("real", "imag")
+def part_of_a_number(out: Value, z: Value) -> Value | None:
+    number = ops.scalar_of(z)
+    return None if number is None else ops.full(out.shape, evaluate(out, number), out.dtype)
+
+
 @simplifies("convert", "bitcast")
 def fold_conversion(out: Value, x: Value) -> Value | None:
     if x.dtype.acl is None or out.dtype.acl is None:

@@ -39,6 +39,6 @@ def custom_step(
         for axis in reversed(range(1, len(shape))):
             strides[axis - 1] = strides[axis] * max(shape[axis], 1)
         format = _FORMATS.get(len(shape), FORMAT_ND)
-        return program.Tensor(span, dtypes.for_users(dtype), format, 0, shape, tuple(strides))
+        return program.Tensor(span, dtypes.on_card(dtype), format, 0, shape, tuple(strides))
 
     return program.UserCall(source, work.name, attrs["types"], placed(attrs["arguments"]), work)

@@ -62,10 +62,11 @@ class _Search:
         return Finders({op: finders for op, finders in by_op.items() if finders})
 
     def _matches(self, finder: Finder, name: str, start: Value, users: Users) -> list[Match]:
+        if (finder, start) in self._taken or not all(x.size for x in (start, *start.operands)):
+            return []
         found = None
         try:
-            if (finder, start) not in self._taken:
-                found = self._first_accepted(name, start, CreatedBefore(), finder(start, users))
+            found = self._first_accepted(name, start, CreatedBefore(), finder(start, users))
         except (Miss, Unwritable) as miss:
             self.misses.append((name, start, miss if isinstance(miss, Miss) else Miss(str(miss))))
         except Exception as error:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from xla_lowering.algebra.elements import Axes, Element, on_axes
-from xla_lowering.algebra.forms import Form, atom, erf, exp, tanh
+from xla_lowering.algebra.forms import Form, atom, erf, exp, mask, tanh
 from xla_lowering.algebra.reader import Algebra, Gradient
-from xla_lowering.algebra.variables import behind, uses
+from xla_lowering.algebra.variables import behind, narrowed, uses
 from xla_lowering.ir.dtypes import F32, FLOATS
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value, make
@@ -47,11 +47,26 @@ _TRANSCENDENTAL = "exponential", "exp2", "logistic", "tanh", "erf", "erfc"
 class _Pointwise(Algebra):
     """It reads the nodes for x > 0. A program may branch on the sign, so the rest is checked."""
 
+    furthest, product_depth = 20, 8
     exact_numbers = 1, 0.5, _ROOT_HALF, _LINEAR, _CUBIC, 2 * _LINEAR, 2 * _CUBIC
 
     def __init__(self, variable: Element, axes: Axes) -> None:
         super().__init__(variable, axes)
         self.x = self.forms[self.variable] = atom("positive", self.variable)
+
+    def truth(self, test: Element, holds: bool = True) -> Form:
+        """The two branches of a test must add up, where both are the same function."""
+        form = super().truth(test, holds)
+        return 1 - mask(form.atom.of[0]) if form.atoms and not form.atom.of[1] else form
+
+    def branches(self, gate: Form, users: Users) -> list[Value]:
+        """Returns each function of the variable that the gate has, in any branch."""
+        found = [self.variable.value]
+        for node in found:
+            found += [x for x in users[node] if x not in found and self.is_own(x)]
+        places = (Element.over(x, self.rows) for x in found if x.op in _TRANSCENDENTAL)
+        own = _transcendentals(gate)
+        return [x.value for x in places if x.is_whole and _transcendentals(self.read(x)) == own]
 
     def is_everywhere(self, node: Element, function: Callable[[Form], Form]) -> bool:
         cases = (self, self.assuming(-self.x), self.assuming(Form()))
@@ -99,17 +114,19 @@ def _gated(algebra: _Pointwise, name: str, users: Users) -> Iterator[tuple[Value
     gate = functools.cache(_GATES[name])
     result = lambda x: x * gate(x).value
     derivative = functools.cache(lambda x: gate(x).value + x * gate(x).slope)
-    for node, _ in algebra.follow(users):
+    for node, _ in algebra.follow(users, *algebra.branches(gate(algebra.x).value, users)):
         if algebra.repeats_a_result(node.value):
             continue
+        last = node.of(narrowed(node.value, users))
         if algebra.is_everywhere(node, result):
-            yield node.value, node.filled(_composite(algebra, node, "gated", gate=name))
+            yield last.value, last.filled(_composite(algebra, last, "gated", gate=name))
             algebra.close(node)
             continue
         gradient = algebra.gradient(node, lambda g: g * derivative(algebra.x))
         if gradient and algebra.holds_elsewhere(gradient, derivative):
-            own = _composite(algebra, node, "gated_gradient", gradient.cotangent, gate=name)
-            yield node.value, gradient.replacement(own)
+            last = node if gradient.others else last
+            own = _composite(algebra, last, "gated_gradient", gradient.cotangent, gate=name)
+            yield last.value, gradient._replace(node=last).replacement(own)
             algebra.name(node)
             algebra.close(node)
 

@@ -29,6 +29,13 @@ from xla_lowering.recognise.finding import Found, Miss, expect, formulas
 # The operator multiplies by 1 - rate * weight_decay, in float32. From here on, that is within 0.4%
 # of the decay. Near 1 it would lose the bits of the parameter instead.
 _LEAST_DECAY = 2**-17
+_LATE = 2.0**32  # A step at which no average is corrected, for a program that does that itself.
+
+
+class _OfTheGradient(Algebra):
+    def is_own(self, node: Value) -> bool:
+        """The corrections stay atoms, whatever the step's count is made from."""
+        return node in self.inside
 
 
 class Average(NamedTuple):
@@ -77,7 +84,7 @@ def adam(root: Value, users: Users) -> list[Found | Miss]:
     def read(axes: Axes) -> list[Found | Miss]:
         squares = map(squared, behind(Element.over(root.operands[0], axes), 6))
         g = next(filter(None, squares), None)
-        return [] if g is None else _find(Algebra(g, axes), g.value, root, users)
+        return [] if g is None else _find(_OfTheGradient(g, axes), g.value, root, users)
 
     return on_axes(root.shape, (), read)
 
@@ -98,7 +105,7 @@ def _find(algebra: Algebra, g: Value, root: Value, users: Users) -> list[Found |
         return []
     try:
         if step is None:
-            raise Miss("its step is not m / (sqrt(v) + epsilon), with both averages corrected")
+            raise Miss("its step is not m / (sqrt(v) + epsilon)")
         arrays = [x for x in algebra.inputs if x.shape]  # The corrections must follow from t.
         return [Found(_replacements(algebra, step, chain), algebra.inside, arrays)]
     except Miss as miss:
@@ -111,8 +118,8 @@ def _average(algebra: Algebra, node: Element, form: Form, x: Form) -> Average | 
     own, rest = sorted(form, key=lambda term: term.terms.keys() != x.terms.keys())
     for old in algebra.factors():
         decay = rest / algebra.forms[old] if algebra.forms[old].atoms == rest.atoms else Form()
-        if 0 < (decay.number or 0) < 1 - 1e-9:
-            return Average(node, old, (own / x).constant, decay)
+        if 0 < (decay.number or 0) < 1 - 1e-9 and (weight := (own / x).constant) > 0:
+            return Average(node, old, weight, decay)
     return None
 
 
@@ -125,6 +132,14 @@ def _step(algebra: Algebra, form: Form, *averages: list[Average]) -> Step | None
             u = first[0] / brackets[0]
             if brackets[0].agrees_with(second[0] ** 0.5 + epsilon) and _is_a_multiple(form, u, m):
                 return Step(u, (m, v), (first[1], second[1]), first[2], epsilon)
+        root = algebra.read(v.new) ** 0.5
+        if (scale := ((brackets[0] - epsilon) / root).number or 0) > 0:
+            u, decays = algebra.read(m.new) * scale / brackets[0], (m.decay, v.decay)
+            if _is_a_multiple(form, u, m):
+                late = Element(ops.constant(_LATE, F32))
+                return Step(
+                    u, (m, v), (decays[0].constant, decays[1].constant), late, epsilon / scale
+                )
     return None
 
 

@@ -80,18 +80,20 @@ def _codes(x: Element, depth: int = 10) -> Iterator[Element]:
         moved = [x.moved()] if node.op == "view" else x.operands
         for operand in sorted(filter(None, moved), key=lambda each: -each.value.base.size):
             yield from _codes(operand, depth - 1)
-    if (_is_small(node.dtype)) or nibbles_of(node):
+    if _is_small(node.dtype) or nibbles_of(node):
         yield x
 
 
 def _parts(x: Value, axes: Axes) -> tuple[Quantisation | None, list[Value]]:
     whole = Element.over(x, axes)
-    for codes in (each for each in _codes(whole) if each.axes == whole.axes):
+    for codes in _codes(whole):
         algebra = Scaled(codes, axes)
         algebra.define(x)
         scale, rest = algebra.read(whole).linear_in(algebra.x)
         if (scales := algebra.scales(scale, x.dtype)) is None:
             continue
+        if codes.axes != whole.axes and any(each.axes == whole.axes for each, _ in scales):
+            continue  # The integers are the scales of an array of floats.
         zero = rest / -scale
         is_added = len(zero) == 1 and bool(zero.atoms) and float(*zero.terms.values()) < 0
         zeros = algebra.scales(-zero if is_added else zero, F32) if zero else []

@@ -3,27 +3,37 @@
     (a * cos - b * sin, b * cos + a * sin)
 
 where the tables may be any arrays. A pair is two neighbours, or an element from each half.
+A row may be several chunks, of which the first or the last is turned and the rest are kept.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from xla_lowering.algebra.elements import Axes, Axis, Element, Role, on_axes
-from xla_lowering.algebra.forms import Form
+from xla_lowering.algebra.complex_parts import Parts
+from xla_lowering.algebra.elements import Axes, Axis, Element, Role, on_axes, size_of
+from xla_lowering.algebra.forms import Form, atom
 from xla_lowering.algebra.reader import Algebra
+from xla_lowering.algebra.variables import narrowed
 from xla_lowering.algebra.writer import write
-from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F16, F32, FLOATS, HALVES
+from xla_lowering.ir import ops, views
+from xla_lowering.ir.dtypes import BOOL, F16, F32, FLOATS
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value, make
-from xla_lowering.recognise.complex_parts import Parts
 from xla_lowering.recognise.finding import Found, formulas
 
 _LINEAR = "add", "subtract", "negate", "convert", "view", "concatenate", "pad"
 _MEMBER = Axis(Role.COLUMN, -1, 2)  # Of a pair.
+_CHUNKS = 1, 2, 3, 4
+
+
+class Turn(NamedTuple):
+    x: Element  # Along the members of each pair too.
+    tables: list[Form]
+    in_pairs: bool
 
 
 class Sums(Algebra):
@@ -55,17 +65,26 @@ class Sums(Algebra):
 def is_assembled(node: Value, depth: int = 4) -> bool:
     if node.op in ("concatenate", "pad"):
         return True
-    passes = depth and node.op in ("add", "subtract", "multiply", "convert", "view")
+    passes = depth and node.op in ("add", "subtract", "multiply", "convert", "view", "real")
     return bool(passes) and any(is_assembled(x, depth - 1) for x in node.operands)
 
 
-def members(node: Value, axes: Axes, in_pairs: bool) -> list[Element]:
+def members(node: Value, axes: Axes, in_pairs: bool, chunk: int = 0) -> list[Element]:
     """Returns the first member of each pair, and the second. The last axis counts the pairs."""
     *rows, pair = axes
-    whole = Element.over(node, [*rows, pair, _MEMBER] if in_pairs else [*rows, _MEMBER, pair])
+    chunks = _chunks(node, axes)
+    whole = Element.over(node, [*rows, chunks, *_width(pair, in_pairs)])
     strides = dict(whole.strides)
-    apart = strides.pop(_MEMBER)
-    return [Element(node, tuple(strides.items()), offset) for offset in (0, apart)]
+    first, apart = strides.pop(chunks, 0) * chunk, strides.pop(_MEMBER)
+    return [Element(node, tuple(strides.items()), first + offset) for offset in (0, apart)]
+
+
+def _chunks(node: Value, axes: Axes) -> Axis:
+    return Axis(Role.ROW, -3, node.size // (2 * size_of(axes)))
+
+
+def _width(pair: Axis, in_pairs: bool) -> list[Axis]:
+    return [pair, _MEMBER] if in_pairs else [_MEMBER, pair]
 
 
 def _halved(node: Value) -> Shape | None:
@@ -77,30 +96,53 @@ def _halved(node: Value) -> Shape | None:
     return (*shape[:-1], shape[-1] // 2) if shape and shape[-1] % 2 == 0 and shape[-1] > 2 else None
 
 
-@formulas("a rotary embedding", "concatenate", "add", "subtract", priority=1)
+@formulas("a rotary embedding", "concatenate", "add", "subtract", "real", priority=1)
 def rotary(node: Value, users: Users) -> list[Found]:
     if node.dtype not in FLOATS or not is_assembled(node) or not (shape := _halved(node)):
         return []
-    pair = Axis(Role.COLUMN, -2, shape[-1])
-    return on_axes(shape[:-1], (), lambda rows: list(_find(node, [*rows, pair], users)))
+    pairs = [Axis(Role.COLUMN, -2, shape[-1] // n) for n in _CHUNKS if shape[-1] % n == 0]
+    pairs = [pair for pair in pairs if pair.extent > 1]
+    return on_axes(shape[:-1], (), lambda rows: list(_find(node, rows, pairs, users)))
 
 
-def _find(node: Value, axes: Axes, users: Users) -> Iterator[Found]:
-    algebra = Sums(node, axes)
-    for in_pairs in (False, True):
-        first, second = map(algebra.read, members(node, axes, in_pairs))
-        arrays = [
-            x.of for x in first.atoms & second.atoms if x.kind == "array" and x.axes == {*axes}
-        ]
-        arrays.sort(key=lambda x: (x.value.serial, x.offset))
-        for a, b in itertools.pairwise(arrays) if len(first) == len(second) == 2 else ():
-            if a._replace(offset=b.offset) == b and (
-                tables := _tables(algebra, a, b, first, second)
-            ):
-                last = _rounded(node, users)
-                turned = _rotation(algebra, a, b.offset - a.offset, tables, in_pairs, last)
-                yield Found({last: turned}, algebra.inside, {a.value})
+def _find(node: Value, rows: Axes, pairs: Axes, users: Users) -> Iterator[Found]:
+    for pair, in_pairs in itertools.product(pairs, (False, True)):
+        algebra = Sums(node, axes := [*rows, pair])
+        for chunk in {0, _chunks(node, axes).extent - 1}:
+            turn = _turn(algebra, members(node, axes, in_pairs, chunk), in_pairs)
+            if turn and (x := _whole_row(algebra, node, turn, chunk)):
+                last = narrowed(node, users)
+                new = _rotation(algebra, turn._replace(x=x), chunk, last)
+                yield Found({last: new}, algebra.inside, {x.value})
                 return
+
+
+def _turn(algebra: Sums, results: list[Element], in_pairs: bool) -> Turn | None:
+    first, second = map(algebra.read, results)
+    axes = {*algebra.rows, *algebra.columns}
+    arrays = [x.of for x in first.atoms & second.atoms if x.kind == "array" and x.axes == axes]
+    arrays.sort(key=lambda x: (x.value.serial, x.offset))
+    for a, b in itertools.pairwise(arrays) if len(first) == len(second) == 2 else ():
+        if a._replace(offset=b.offset) == b and (tables := _tables(algebra, a, b, first, second)):
+            return Turn(_along(a, _MEMBER, b.offset - a.offset), tables, in_pairs)
+    return None
+
+
+def _whole_row(algebra: Sums, node: Value, turn: Turn, chunk: int) -> Element | None:
+    """Returns all the chunks of x, if the node keeps each but the one that it turns."""
+    axes, strides = [*algebra.rows, *algebra.columns], dict(turn.x.strides)
+    chunks, width, apart = _chunks(node, axes), 2 * axes[-1].extent, strides.pop(_MEMBER)
+    start = turn.x.offset - chunk * width
+    for other in set(range(chunks.extent)) - {chunk}:
+        for i, kept in enumerate(members(node, axes, turn.in_pairs, other)):
+            own = Element(turn.x.value, tuple(strides.items()), start + other * width + i * apart)
+            if not algebra.read(kept).agrees_with(atom("array", own)):
+                return None
+    return _along(turn.x._replace(offset=start), chunks, width)
+
+
+def _along(x: Element, axis: Axis, stride: int) -> Element:
+    return x._replace(strides=tuple(sorted([*x.strides, (axis, stride)]))) if axis.extent > 1 else x
 
 
 def _tables(algebra: Sums, a: Element, b: Element, *results: Form) -> list[Form] | None:
@@ -113,38 +155,35 @@ def _tables(algebra: Sums, a: Element, b: Element, *results: Form) -> list[Form]
     return tables if all(len(x.atoms) == 1 and x.atom.kind == "array" for x in tables) else None
 
 
-def _rounded(node: Value, users: Users) -> Value:
-    """Returns what a float32 `node` is rounded to, if nothing else uses it."""
-    user = users.only(node)
-    if user is not None and user.op == "view" and user.layout.is_dense and user.size == node.size:
-        user = users.only(user)
-    return user if user is not None and user.op == "convert" and user.dtype in HALVES else node
-
-
-def _rotation(
-    algebra: Sums, a: Element, apart: int, tables: list[Form], in_pairs: bool, like: Value
-) -> Value:
-    cos_a, sin_a, sin_b, cos_b = tables
+def _rotation(algebra: Sums, turn: Turn, chunk: int, like: Value) -> Value:
+    x, (cos_a, sin_a, sin_b, cos_b), in_pairs = turn
     backwards = float(*sin_a.terms.values()) > 0
     tables = [cos_a, cos_b, *([-sin_b, sin_a] if backwards else [-sin_a, sin_b])]
     # The operator takes one type for all, and float16 has not the range of the others.
-    given = a.value.dtype
-    has_range = given is not F16 or all(x.atom.of.value.dtype is F16 for x in tables)
+    given = x.value.dtype
+    has_range = given is not F16 or all(each.atom.of.value.dtype is F16 for each in tables)
     dtype = given if given is like.dtype and has_range else F32
 
     # It takes [batch, positions, heads, width], with tables by position alone.
-    rows, (pair,) = [axis for axis in a.memory_order if axis in algebra.rows], algebra.columns
-    varying = [i for i, axis in enumerate(rows) if any(axis in x.axes for x in tables)]
+    rows, (pair,) = [axis for axis in x.memory_order if axis.role is Role.ROW], algebra.columns
+    varying = [i for i, axis in enumerate(rows) if any(axis in each.axes for each in tables)]
     first, end = (varying[0], varying[-1] + 1) if varying else (1, 1)
     batch, positions, heads = rows[:first], rows[first:end], rows[end:]
-    width = [pair, _MEMBER] if in_pairs else [_MEMBER, pair]
+    width, chunks = _width(pair, in_pairs), _chunks(like, [*algebra.rows, pair])
 
-    x = a._replace(strides=tuple(sorted([*a.strides, (_MEMBER, apart)])))
     halves = [write(algebra, each, [*positions, pair]).array(positions, [pair]) for each in tables]
     cos, sin = (_table(halves[i : i + 2], in_pairs).astype(dtype) for i in (0, 2))
     operands = [x.array(batch, positions, heads, width).astype(dtype), cos, sin]
     y = make("rotary", operands, *operands[0].type, in_pairs=in_pairs, backwards=backwards)
-    return Element.over(like, [*algebra.rows, *width]).filled(Element.over(y, [*rows, *width]))
+    place = Element.over(like, [*algebra.rows, chunks, *width])
+    turned = Element.over(y, [*rows, *width])
+    if chunks.extent > 1:  # To turn them all and choose is faster than to cut and join narrow rows.
+        is_turned = ops.constant([i == chunk for i in range(chunks.extent)], BOOL)
+        test = Element.over(is_turned, [chunks])
+        groups = algebra.rows, [chunks], width
+        both = (views.converted(each.array(*groups), like.dtype) for each in (turned, x))
+        turned = place.of(ops.select(test.array(*groups), *both))
+    return place.filled(turned)
 
 
 def _table(halves: list[Value], in_pairs: bool) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import dtypes, ops
-from xla_lowering.ir.evaluate import EVALUATED, evaluate
+from xla_lowering.ir.evaluate import EVALUATED, evaluate, viewed
 from xla_lowering.ir.graph import Graph, monoid_of
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import Rules, Value
@@ -18,11 +18,6 @@ from xla_lowering.reference.composites import COMPOSITES, contract
 _DECOMPOSED = "gather", "scatter", "pad"
 _REDUCTIONS: dict[str, Any] = {"add": np.sum, "multiply": np.prod, "and": np.all, "or": np.any}
 _REDUCTIONS |= {"maximum": np.max, "minimum": np.min}
-
-
-def _view(out: Value, x: np.ndarray, *, layout: Any) -> np.ndarray:
-    steps = (np.arange(n) * stride for n, stride in zip(layout.shape, layout.strides))
-    return np.ravel(x)[sum(np.ix_(*steps), start=np.full(layout.shape, layout.offset))]
 
 
 def _window(x: np.ndarray, starts: Sequence[np.ndarray], shape: Sequence[int]) -> tuple:
@@ -44,7 +39,7 @@ def _index_add(out: Value, x: np.ndarray, index: np.ndarray, updates: np.ndarray
 
 _ARRAYS: dict[str, Callable[..., Any]] = {
     "iota": lambda out: np.arange(out.size),
-    "view": _view,
+    "view": lambda out, x, layout: viewed(x, layout),
     "concatenate": lambda out, *parts, axis: np.concatenate(parts, axis),
     "reduce": lambda out, x, kind, axes: _REDUCTIONS[kind](x, axes),
     "arg_reduce": lambda out, x, kind, axes: (np.argmax if kind == "maximum" else np.argmin)(

@@ -12,12 +12,11 @@ from xla_lowering.report.totals import Totals
 
 def written(notes: Sequence[Note | str], totals: Totals) -> list[str]:
     """Returns a line for each. The formulas come first, from the costliest."""
-    merged: dict[tuple[str, str], Note] = {}  # Costs are known by source, so each gets one line.
+    steps: dict[Note, set[str]] = {}
     for note in (each for each in notes if isinstance(each, Note)):
-        first = merged.setdefault((note.formula, note.source), note)
-        merged[note.formula, note.source] = first._replace(steps=first.steps | note.steps)
-    cost = lambda note: math.fsum(totals.seconds_by_source.get(x, 0) for x in note.steps)
-    lines = [_line(note, cost(note)) for note in sorted(merged.values(), key=cost, reverse=True)]
+        steps.setdefault(note._replace(steps=frozenset()), set()).update(note.steps)
+    cost = lambda note: math.fsum(totals.seconds_by_source.get(x, 0) for x in steps[note])
+    lines = [_line(note, cost(note)) for note in sorted(steps, key=cost, reverse=True)]
     return [*lines, *dict.fromkeys(each for each in notes if isinstance(each, str))]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from xla_lowering.ir import dtypes, ops
@@ -10,11 +9,7 @@ from xla_lowering.ir.value import Type, Value, bundle
 from xla_lowering.select.library import Out, call_many
 from xla_lowering.select.tables import selects
 
-# The card's own complex types, by the type of their parts. No other operator is given them.
-_COMPLEX = {
-    dtypes.F32: dataclasses.replace(dtypes.C64, acl=16),
-    dtypes.F64: dataclasses.replace(dtypes.C128, acl=17),
-}
+_COMPLEX = {dtypes.part_type(x): dtypes.on_card(x) for x in (dtypes.C64, dtypes.C128)}
 
 
 def _call(operator: str, node: Value, *arguments: Any) -> Value:

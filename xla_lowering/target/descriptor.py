@@ -19,7 +19,7 @@ WIDE_UNSIGNED: Types = (U16, U32, U64)
 NUMBERS: Types = (*REALS, *INTEGERS)
 ALL: Types = (BOOL, *NUMBERS, *WIDE_UNSIGNED)
 COMMON: Types = (*FLOATS, I8, I32, I64, U8)  # What most kernels take on the AI Cores.
-COMPLEX: Types = (dtypes.C64, dtypes.C128)
+COMPLEX: Types = (dtypes.on_card(dtypes.C64), dtypes.on_card(dtypes.C128))
 
 
 class Descriptor(NamedTuple):

@@ -105,7 +105,7 @@ def with_results(name: str, parted: Sequence[Any], results: Sequence[Any]) -> tu
 def acl_type(dtype: np.dtype) -> int | None:
     from xla_lowering.ir import dtypes
 
-    known = (dtypes.for_users(x) for x in dtypes.BY_NAME.values() if x.numpy == dtype)
+    known = (dtypes.on_card(x) for x in dtypes.BY_NAME.values() if x.numpy == dtype)
     return next((x.acl for x in known), None)
 
 

@@ -79,7 +79,7 @@ def test_each_type(unfused, x64):
     check(products, operands, SIZES.astype(np.int64))
     report = jax_npu.explain(products, operands, SIZES)
     assert report.kernels.count(GROUPED) == 3
-    assert "the operator does not multiply float64" in str(report)
+    assert "aclnnGroupedMatmulV5 does not take float64" in str(report)
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])

@@ -7,15 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_same, check, npu, random, run_on
+from support.formulas import UNFUSED
 
 from jax_npu import explain
 from jax_npu.testing import assert_parity
 
 optax = pytest.importorskip("optax")
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 OPERATOR = "aclnnApplyAdamWV2"
 SCHEDULE = optax.linear_schedule(0.1, 0.01, 3)
 
@@ -109,6 +107,36 @@ def by_hand(
 def state(shape=(6, 5)):
     p, m, v, g = (random(shape, seed=seed) for seed in range(4))
     return p, m, v * v + 1, g, np.float32(3), np.float32(0.05)
+
+
+def lerp(a, b, weight):
+    return a + weight * (b - a)
+
+
+def by_lerp(p, m, v, g, t, _):
+    m, v = lerp(g, m, 0.9), lerp(jnp.square(g), v, 0.99)
+    return p - 0.1 * m / (1 - 0.9**t) / (jnp.sqrt(v / (1 - 0.99**t)) + 1e-3), m, v
+
+
+def in_torchs_order(p, m, v, g, t, _):
+    m, v = lerp(m, g, 0.1), v * 0.99 + (1 - 0.99) * g * g
+    denominator = v**0.5 / (1 - 0.99**t) ** 0.5 + 1e-3
+    return p * (1 - 0.1 * 0.2) - 0.1 / (1 - 0.9**t) * m / denominator, m, v
+
+
+def with_a_corrected_rate(p, m, v, g, t, _):
+    m, v = lerp(m, g, 0.1), lerp(v, g * g, 0.01)
+    return p - m * (0.1 * jnp.sqrt(1 - 0.99**t) / (1 - 0.9**t)) / (jnp.sqrt(v) + 1e-3), m, v
+
+
+def at_a_known_step(p, m, v, g, *_):
+    return in_torchs_order(p, m, v, g, 3, None)
+
+
+@pytest.mark.parametrize("step", [by_lerp, in_torchs_order, with_a_corrected_rate, at_a_known_step])
+def test_other_spellings(step):
+    assert OPERATOR in explain(step, *state()).kernels
+    check(step, *state(), tol=1e-5)
 
 
 CHANGES = {

@@ -8,15 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax, nn
 from support import check, npu, random, run_on
+from support.formulas import UNFUSED
 
 from jax_npu import explain
 from jax_npu.testing import assert_parity
 
 optax = pytest.importorskip("optax")
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 FORWARD, BACKWARD = "aclnnCrossEntropyLoss", "aclnnCrossEntropyLossGrad"
 by_optax = optax.softmax_cross_entropy_with_integer_labels
 
@@ -98,6 +96,54 @@ def test_awkward_logits_and_labels_out_of_range(name):
     both = with_gradient(SPELLINGS[name])
     assert BACKWARD in explain(both, x, y).kernels
     check(lambda x, y: (both(x, y), SPELLINGS[name](2 * x, y)), x, y, tol=1e-5)
+
+
+def _loss_and_residuals(x, targets):
+    shifted = x - x.max(-1, keepdims=True)
+    total = jnp.exp(shifted).sum(-1, keepdims=True)
+    log_z = jnp.log(total[..., 0]) + x.max(-1)
+    loss = 0.01 * log_z**2 - (targets * (shifted - jnp.log(total))).sum(-1)
+    return loss, (jnp.exp(shifted), total, log_z, targets)
+
+
+def _gradient_by_hand(residuals, g):
+    powers, total, log_z, targets = residuals
+    return g[..., None] * ((1 + 0.02 * log_z)[..., None] * powers / total - targets), None
+
+
+with_its_own_rule = jax.custom_vjp(lambda x, targets: _loss_and_residuals(x, targets)[0])
+with_its_own_rule.defvjp(_loss_and_residuals, _gradient_by_hand)
+
+
+def targets_of(x, y):
+    return nn.one_hot(y, x.shape[-1])
+
+
+# Each with the passes over the logits that its value and gradient take.
+WITH_MORE_TERMS = {
+    "a z-loss": (lambda x, y: (z := nn.logsumexp(x, -1)) - take(x, y) + 0.01 * z * z, 6),
+    "a z-loss of its own": (lambda x, y: by_optax(x, y) + 0.01 * nn.logsumexp(x, -1) ** 2, 6),
+    "a rule by hand": (lambda x, y: with_its_own_rule(x, targets_of(x, y)), 6),
+    "smoothed targets": (
+        lambda x, y: optax.softmax_cross_entropy(x, optax.smooth_labels(targets_of(x, y), 0.1)),
+        8,
+    ),
+    "a mean of the log_softmax": (
+        lambda x, y: -0.9 * take(logs := nn.log_softmax(x), y) - 0.1 * logs.mean(-1),
+        8,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WITH_MORE_TERMS)
+def test_smoothing_and_z_losses(name):
+    (loss, passes), large = WITH_MORE_TERMS[name], jax.ShapeDtypeStruct((4096, 128256), "float32")
+    plan = explain(jax.value_and_grad(lambda x, y: loss(x, y).mean()), large, labels(4096))
+    assert plan.bytes_moved / (4 * large.size) < passes + 0.1
+    x, y = random((2, 6, 7)), labels(2, 6)
+    y[0] = -100, -7, -1, 7, 1000, 0
+    x[1, 1, 3], x[1, 3] = np.nan, x[1, 3] * 100
+    check(with_gradient(loss), x, y, tol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["optax", "logsumexp and index", "log_softmax and take"])

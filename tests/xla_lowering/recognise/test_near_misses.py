@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 from jax import lax, nn
 from support import assert_same, npu, random, run_on
+from support.formulas import UNFUSED
 
 from jax_npu import explain
 
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 
 
 def mean(x, count):

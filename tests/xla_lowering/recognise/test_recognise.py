@@ -10,13 +10,11 @@ import numpy as np
 import pytest
 from jax import lax, nn
 from support import assert_same, check, npu, random, run_on
+from support.formulas import UNFUSED, launches, with_gradients
 
 from jax_npu import explain
 
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 mean = functools.partial(jnp.mean, axis=-1, keepdims=True)
 
 
@@ -71,20 +69,8 @@ IDIOMS = {
 BACKWARD = {"GeluV2": "GeluBackwardV2", "RmsNorm": "RmsNormGrad"}
 
 
-def launches(fn, *args):
-    return [name.removeprefix("aclnn") for name in explain(fn, *args).kernels]
-
-
 def inputs(vectors, shape=(2, 3, 37), dtype="float32"):
     return [random(shape, dtype), *(random(shape[-1:], dtype, i + 1) for i in range(vectors))]
-
-
-def with_gradients(fn):
-    def both(cotangent, *args):
-        result, pull_back = jax.vjp(fn, *args)
-        return result, pull_back(cotangent)
-
-    return both
 
 
 def assert_close_to_float32(fn, *args):

@@ -39,9 +39,7 @@ def attention(greatest: Value, users: Users) -> list[Found | Miss]:
         try:
             return [_Attention(algebra).found()] if algebra.is_attention else []
         except (Miss, Unwritable) as miss:
-            blocks = in_blocks(algebra)
-            reason = str(miss) + ", so it goes in blocks of queries" * len(blocks)
-            return [Miss(reason, algebra.nodes), *blocks]
+            return [Miss(str(miss), algebra.nodes), *in_blocks(algebra)]
 
     outcomes: list[Found | Miss] = []
     for keys in _key_axes(greatest, users) if width <= _WIDEST_HEAD else ():

@@ -11,15 +11,13 @@ import pytest
 from hypothesis import strategies as st
 from jax import lax, nn
 from support import assert_same, check, npu, random, run_on
+from support.formulas import UNFUSED
 
 import jax_npu
 from jax_npu import explain
 from xla_lowering.recognise.attention import chunked
 
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 FLASH = ["aclnnFlashAttentionScore", "aclnnFlashAttentionScoreGrad"]
 B, T, N, D = 2, 24, 4, 16
 PADDING = np.arange(T) < np.array([T, 7])[:, None]

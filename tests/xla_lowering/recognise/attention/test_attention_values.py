@@ -7,13 +7,11 @@ import pytest
 from jax import nn
 from support import npu, random, run_on
 from support.accuracy import assert_accurate
+from support.formulas import UNFUSED
 
 from jax_npu import explain
 
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 T, LOWEST = 6, np.finfo("float32").min
 CAUSAL, KEYS = np.tri(T, dtype=bool), np.arange(T)
 Q, K, V = (random((2, T, 8), seed=seed) for seed in range(3))
@@ -101,8 +99,8 @@ def test_a_row_that_is_masked_to_nan_adds_nothing_to_the_keys_gradient(k):
 
 
 @pytest.mark.parametrize("last", ["hqk,hkd->qd", "hqk,hkd->hd", "hqk,hqd->hqkd", "hqk,hkd->hqkd"])
-def test_another_last_product_is_attention_only_if_it_sums_over_the_keys(last):
-    assert is_attention(attend(lambda s: s, last), Q, K, V) == (not last.endswith("kd"))
+def test_another_last_product_is_attention_only_if_it_gives_each_query_a_mean(last):
+    assert is_attention(attend(lambda s: s, last), Q, K, V) == last.endswith("qd")
     assert_keeps_the_rule(with_gradients(attend(lambda s: s, last)), Q, K, V)
 
 

@@ -9,13 +9,11 @@ import numpy as np
 import pytest
 from jax import lax, nn
 from support import check, random
+from support.formulas import UNFUSED, with_first_gradient, with_gradients
 
 from jax_npu import explain
 
-pytestmark = [
-    pytest.mark.parametrize("fusion", ["off"], indirect=True),
-    pytest.mark.usefixtures("fusion"),
-]
+pytestmark = UNFUSED
 FLASH = ["aclnnFlashAttentionScore", "aclnnFlashAttentionScoreGrad"]
 LOG2_E = math.log2(math.e)
 
@@ -190,14 +188,6 @@ SPELLINGS = {
 }
 
 
-def with_gradients(fn):
-    def both(dy, *args):
-        y, pull_back = jax.vjp(fn, *args)
-        return y, pull_back(dy)
-
-    return both
-
-
 def gradients_of_a_sum(fn):
     return jax.grad(lambda *args: fn(*args).astype("float32").sum(), (0, 1, 2))
 
@@ -241,6 +231,34 @@ def test_no_array_of_queries_by_keys(name, wrap):
     ours, control = (explain(wrap(fn), *args) for fn in (SPELLINGS[name], plain))
     assert not ours.notes and ours.temp_bytes < 32 * 4096**2 * 2
     assert ours.device_seconds <= 1.5 * control.device_seconds
+
+
+def from_a_quantised_cache(q, k, v, of_keys, of_values):
+    weights = nn.softmax(jnp.where(causal(q), product(q, k.astype(q.dtype)) * of_keys, -1e30))
+    return mix(weights * of_values, v.astype(q.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("shape", [(2, 4, 1, 12), (12,), (2, 1, 12, 12), (12, 1)])
+def test_a_scale_for_each_key_and_value(shape, dtype):
+    q, k, v = random((2, 4, 12, 8), dtype), *(random((2, 4, 12, 8), "int8", i) for i in (1, 2))
+    args = q, k, v, *((random(shape, seed=i) / 200).astype(dtype) for i in (3, 4))
+    assert bool(attentions(from_a_quantised_cache, *args)) == (shape != (2, 1, 12, 12))
+    tol = 1e-4 if dtype == "float32" else 4e-2
+    check(from_a_quantised_cache, *args, tol=tol)
+    check(with_first_gradient(from_a_quantised_cache), q, *args, tol=tol)
+
+
+def test_one_query_reads_its_keys_where_they_are():
+    """To join the keys of two products would copy the cache for each token."""
+
+    def step(q, k, v, shared):
+        s = product(q, k) + jnp.einsum("bhqd,bkd->bhqk", q, shared) * q.shape[-1] ** -0.5
+        return mix(nn.softmax(s), v)
+
+    shapes = (8, 32, 1, 64), *[(8, 32, 4096, 64)] * 2, (8, 4096, 64)
+    plan = explain(step, *(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes))
+    assert plan.temp_bytes < math.prod(shapes[1]) and "too few queries" in plan.notes[0]
 
 
 @pytest.mark.parametrize("heads", [40, 71])

@@ -1,4 +1,4 @@
-"""Checks attention with any einsum labels, masks, fills, biases and stale values."""
+"""Checks attention with any einsum labels, spellings, masks, fills, biases and stale values."""
 
 import contextlib
 import dataclasses
@@ -112,6 +112,35 @@ def _spoil(axes, k, labels, steps):
     return k
 
 
+def _powers(scores, along):
+    return jnp.exp(scores - scores.max(along, keepdims=True))
+
+
+def _by_hand(scores, along, powers=_powers):
+    each = powers(scores, along)
+    return each / each.sum(along, keepdims=True)
+
+
+def _in_base_two(scores, along):
+    return jnp.exp2((scores - scores.max(along, keepdims=True)) * np.log2(np.e).item())
+
+
+def _with_a_sink(scores, along):
+    greatest = jnp.maximum(scores.max(along, keepdims=True), 1)
+    powers = jnp.exp(scores - greatest)
+    return powers / (powers.sum(along, keepdims=True) + jnp.exp(1 - greatest))
+
+
+WEIGHTS = {
+    "softmax": jax.nn.softmax,
+    "by hand": _by_hand,
+    "in base two": lambda scores, along: _by_hand(scores, along, _in_base_two),
+    "by log_softmax": lambda scores, along: jnp.exp(jax.nn.log_softmax(scores, along)),
+    "with a sink": _with_a_sink,
+    "divided last": _powers,
+}
+
+
 @contextlib.contextmanager
 def _however_small():
     """Has the simulator's fused mode look for attention, and the rest go in blocks."""
@@ -147,16 +176,25 @@ def generate(rng):
     q, k, v, dy = map(axes.normal, (of_q, of_k, of_v, of_y))
     k = _spoil(axes, k, of_k, steps) if is_stale else k
 
+    spelling = rng.choice(["softmax"] * 3 + list(WEIGHTS))
+    is_a_mean = sorted(of_y) == sorted(axes.of_queries + "e") and axes.scores[along] == "k"
+    spelling = "by hand" if spelling == "divided last" and not is_a_mean else spelling
+
     def program(retype, q, k, v, dy, *sides):
         def attend(q, k, v):
             wide = retype(of_scores)
             scores = jnp.einsum(f"{of_q},{of_k}->{axes.scores}", q, k).astype(wide) * scale
             for step, side in zip(steps, sides):
                 scores = step(scores, side)
-            weights = jax.nn.softmax(scores, along).astype(v.dtype)
+            unrounded = WEIGHTS[spelling](scores, along)
+            weights = unrounded.astype(v.dtype)
             if clears:
                 weights = jnp.where(steps[0].array if steps[0].is_known else sides[0], weights, 0)
-            return jnp.einsum(f"{axes.scores},{of_v}->{of_y}", weights, v)
+            y = jnp.einsum(f"{axes.scores},{of_v}->{of_y}", weights, v)
+            if spelling != "divided last":
+                return y
+            totals = jnp.einsum(f"{axes.scores}->{of_y.replace('e', '')}", unrounded)
+            return (y / jnp.expand_dims(totals, of_y.index("e"))).astype(v.dtype)
 
         if not has_gradient:
             return attend(q, k, v)
@@ -166,7 +204,7 @@ def generate(rng):
     description = (
         f"{of_q},{of_k}->{axes.scores} along {along}, {of_v}->{of_y}, {axes.extents}, "
         f"{np.dtype(dtype)} with {np.dtype(of_scores)} scores * {scale}, {[*map(str, steps)]}, "
-        f"{has_gradient=}, {is_stale=}, clears={bool(clears)}"
+        f"{has_gradient=}, {is_stale=}, clears={bool(clears)}, {spelling}"
     )
     arguments = [x.astype(dtype) for x in (q, k, v, dy)] + [step.array for step in steps]
     # A gradient is a difference of sums that may be equal. Its terms are a cotangent times a value,

@@ -46,6 +46,22 @@ def rotary(x, w, odd):
     return jnp.concatenate([odd(a * cos) - b * sin, b * cos + a * sin], -1)
 
 
+def complex_rotary(x, w, odd):
+    turns = lax.complex(*jnp.split(w.astype(jnp.result_type(x, float32)), 2))
+    z = (odd(x[:, ::2]) + 1j * x[:, 1::2]) * turns
+    return jnp.stack([z.real, z.imag], -1).reshape(x.shape)
+
+
+def partial_rotary(x, w, odd):
+    width = x.shape[1] // 4 * 2
+    return jnp.concatenate([rotary(x[:, :width], w[:width], odd), x[:, width:]], -1)
+
+
+def smoothed_loss(x, w, odd):
+    targets = 0.9 * nn.one_hot(jnp.arange(len(x)), x.shape[1], dtype=x.dtype) + 0.1 / x.shape[1]
+    return -(targets * odd(nn.log_softmax(x))).sum(-1)
+
+
 # Each takes rows, a vector of their length, and a function for one of its inner values.
 FORMULAS = {
     "softmax": softmax,
@@ -61,7 +77,12 @@ FORMULAS = {
     "SwiGLU": lambda x, w, odd: odd(nn.silu(jnp.split(x, 2, -1)[0])) * jnp.split(x, 2, -1)[1],
     "logsumexp less a pick": lambda x, w, odd: odd(nn.logsumexp(x, -1)) - picked(x),
     "a pick of log_softmax": lambda x, w, odd: -picked(odd(nn.log_softmax(x))),
+    "a z-loss": lambda x, w, odd: (z := nn.logsumexp(x, -1)) - picked(x) + 1e-4 * odd(z) ** 2,
+    "a smoothed loss": smoothed_loss,
     "rotary": rotary,
+    "complex rotary": complex_rotary,
+    "partial rotary": partial_rotary,
+    "silu by tanh": lambda x, w, odd: x / 2 * (1 + odd(jnp.tanh(x / 2))),
 }
 # The mean and the spread of the rows.
 VALUES = [(0, 1), (0, 1), (0, 1e-3), (0, 30), (100, 1), (-8, 1), (8, 1), (0, 3e3), (0, 1e15)]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from xla_lowering.algebra.elements import Axes, Element, on_axes, size_of
 from xla_lowering.algebra.forms import Form, total
 from xla_lowering.algebra.reader import Algebra, Gradient
-from xla_lowering.algebra.variables import squared, uses
+from xla_lowering.algebra.variables import narrowed, squared, uses
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F32, FLOATS, HALVES, DType
+from xla_lowering.ir.dtypes import F32, FLOATS, DType
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Type, Value, make_many
 from xla_lowering.recognise.finding import Found, Miss, formulas
@@ -39,6 +39,12 @@ class Norm(Algebra):
     def mean(self, form: Form) -> Form:
         return total(form, self.columns) / size_of(self.columns)
 
+    def divides(self, users: Users) -> bool:
+        """Whether each row is divided by a sum in brackets, as in any norm."""
+        terms = (x for _, form in self.follow(users) for x in form.terms if self.rows)
+        is_divided = lambda term: any(x.kind == "group" and n < 0 for x, n in term)
+        return any((self.x.atom, 1) in term and is_divided(term) for term in terms)
+
     def pull_back(self, weight: Form, g: Form) -> Form:
         g, unit = g * weight, self.unit
         return self.rstd * (g - unit * self.mean(g * unit) - self.mean(g) * self.centred)
@@ -58,11 +64,17 @@ def norm(root: Value, users: Users) -> list[Found | Miss]:
         if deviation.origin().value.op == "subtract":
             guesses.insert(0, (deviation.origin().operands[0], True))
         readings = (Norm(x, axes, centred, radicand) for x, centred in guesses)
-        if (algebra := next((x for x in readings if x.is_read), None)) is None:
-            return []
-        if list(axes) != algebra.rows + algebra.columns:
-            return [Miss("it is not along the last axes", algebra.inside)]
-        return list(_Search(algebra, users).run(root))
+        algebra = next((x for x in readings if x.is_read), None)
+        if algebra and list(axes) == algebra.rows + algebra.columns:
+            if found := list[Found | Miss](_Search(algebra, users).run(root)):
+                return found
+            reason = "it divides by more than the root, such as by an epsilon outside it"
+        elif algebra:
+            reason = "it is not along the last axes"
+        else:
+            reason = "its root is not that of the mean square and a constant"
+        algebra = Norm(guesses[0][0], axes, guesses[0][1], radicand)
+        return [Miss(reason, algebra.inside, root)] if algebra.divides(users) else []
 
     for node in _sums_behind(radicand):
         (terms,) = node.operands
@@ -121,17 +133,8 @@ class _Search:
                     return [weight, bias]
         return None
 
-    def _narrowed(self, node: Element) -> Element:
-        """Returns what the node is rounded to, if nothing else uses it."""
-        user = self.users.only(node.value)
-        return (
-            node.of(user)
-            if user is not None and user.op == "convert" and user.dtype in HALVES
-            else node
-        )
-
     def _forward(self, node: Element, affine: list[Element]) -> None:
-        y = self._narrowed(node)
+        y = node.of(narrowed(node.value, self.users))
         to_come = ("multiply", "add")[len(affine) : 1 + self.algebra.centred]
         partners = [x for user in self.users[y.value] if user.op in to_come for x in user.operands]
         variables = [y.of(x) for x in partners if x is not y.value and ops.scalar_of(x) is None]
@@ -156,9 +159,9 @@ class _Search:
         return []
 
     def _backward(self, gradient: Gradient, weight: list[Element]) -> None:
-        algebra, cotangent = self.algebra, gradient.cotangent
+        algebra, (node, cotangent, _) = self.algebra, gradient
         if not gradient.others:
-            gradient = gradient._replace(node=self._narrowed(gradient.node))
+            gradient = gradient._replace(node=node.of(narrowed(node.value, self.users)))
         _, *statistics = self._call(self.result_type, self.affine)
         dtype = _working_type(gradient.node.value.dtype, cotangent, algebra.variable)
         dy, x = self._rows(cotangent, dtype), self._rows(algebra.variable, dtype)

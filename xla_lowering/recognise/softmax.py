@@ -32,12 +32,13 @@ def softmax(greatest: Value, users: Users) -> list[Found | Miss]:
 
 def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | Miss]:
     found: dict[Value, Value] = {}
-    power, functions = None, {}
+    power, functions, is_divided = None, {}, False
     for node, form in algebra.follow(users, algebra.greatest):
         if not algebra.beta or not algebra.has_columns(node.axes):
             continue
         if power is None:
             power, functions = node, _formulas(algebra.x * algebra.beta, algebra.columns)
+        is_divided |= any(x.kind != "exp" and n < 0 for term in form.terms for x, n in term)
         if algebra.repeats_a_result(node.value):
             continue
         along = tuple(map(axes.index, algebra.columns))
@@ -59,6 +60,8 @@ def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | M
         yield Miss("its axes are not adjacent", algebra.inside)
     elif found and power is not None:
         yield Found(found | algebra.cancelled, algebra.inside, algebra.inputs, power.value)
+    elif is_divided and power is not None:
+        yield Miss("its total is not that of all its powers", algebra.inside, power.value)
 
 
 def _logits(algebra: Exponentials, power: Element) -> Element:

@@ -1,4 +1,4 @@
-"""Integer ops that the card lacks, or defines otherwise. They are tried after `elementwise`."""
+"""Integer ops that the card lacks, or defines otherwise."""
 
 from __future__ import annotations
 

@@ -92,12 +92,34 @@ def test_a_softmax_that_no_product_takes_is_no_missed_attention():
     assert not explain(lambda x, w: nn.softmax(x @ w), X, X.T).notes
 
 
-def test_other_formulas_have_notes_too():
-    def step(m, v, g):
-        m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
-        return m / jnp.sqrt(v + 1e-8), m, v
+def epsilon_in_the_root(m, v, g):
+    m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+    return m / jnp.sqrt(v + 1e-8), m, v
 
-    assert explain(step, X, X, X).notes[0].startswith("Adam runs op by op, in ")
+
+def standardised(root, axis=-1, **options):
+    rows = {"axis": axis, "keepdims": True}
+    return lambda x, *_: (x - x.mean(**rows)) / root(x.var(**rows, **options))
+
+
+NEARLY = [
+    ("Adam", "its step is not", epsilon_in_the_root),
+    ("softmax", "its total is not", lambda x, y, _: nn.softmax(x, where=y > 0)),
+    ("a norm", "its root is not", standardised(lambda v: jnp.sqrt(v + 1e-5), ddof=1)),
+    ("a norm", "an epsilon outside", standardised(lambda v: jnp.sqrt(v) + 1e-5)),
+    ("a norm", "not along the last axes", standardised(lambda v: jnp.sqrt(v + 1e-5), 0)),
+]
+
+
+@pytest.mark.parametrize(("formula", "reason", "fn"), NEARLY)
+def test_other_formulas_have_notes_too(formula, reason, fn):
+    (note,) = explain(fn, X, X, X).notes
+    assert note.startswith(f"{formula} runs op by op, in ") and reason in note
+
+
+def test_the_parts_of_formulas_have_none():
+    parts = lambda x: (x.std(0), x.std(1), nn.logsumexp(x, -1), x / jnp.linalg.norm(x))
+    assert not explain(parts, X).notes
 
 
 def test_what_is_declined_plans_as_if_it_were_never_found(without, monkeypatch):

@@ -92,7 +92,7 @@ class _Attention:
                 kept = {old: new for old, new in replacements.items() if old in needed}
                 return Found(kept, algebra.nodes, inputs - region.keys() - algebra.inside)
             user = next((x for x in users if x is None or not region.has_scores(x)), None)
-            reason = "an array of all its scores is a result, as under `grad` of a `scan`"
+            reason = "a result has all its scores, as for a bias's gradient or `grad` of a `scan`"
             reason = reason if user is None else f"{user.op} at {user.source} needs all its scores"
         raise Miss(reason)
 

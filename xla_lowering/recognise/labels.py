@@ -76,7 +76,7 @@ def as_one_hot(node: Value) -> Value | None:
         array, indices = node.operands
         if (labels := _indexed(array.shape, indices, node.attrs["indexing"])) is None:
             return None
-        hot = _one_hot(clamp_start(labels, array.shape[-1] - 1, I32), array.shape)
+        hot = _one_hot(clamp_start(labels.reshape(-1), array.shape[-1] - 1, I32), array.shape)
         return ops.reduce(ops.select(hot, array, 0), "add", [array.rank - 1]).reshape(*node.shape)
     scatter = node.operands[0] if node.op == "result" else node
     if scatter.op != "scatter" or monoid_of(scatter.attrs["regions"][0]) != "add":

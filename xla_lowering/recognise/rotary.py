@@ -164,18 +164,21 @@ def _rotation(algebra: Sums, turn: Turn, chunk: int, like: Value) -> Value:
     has_range = given is not F16 or all(each.atom.of.value.dtype is F16 for each in tables)
     dtype = given if given is like.dtype and has_range else F32
 
+    (pair,) = algebra.columns
+    width, chunks = _width(pair, in_pairs), _chunks(like, [*algebra.rows, pair])
+    place = Element.over(like, [*algebra.rows, chunks, *width])
+    # How attention's gradient lies is settled later, to suit its forward pass.
+    lying = place if x.value.op == "result" else x
+    rows = [axis for axis in lying.memory_order if axis.role is Role.ROW]
     # It takes [batch, positions, heads, width], with tables by position alone.
-    rows, (pair,) = [axis for axis in x.memory_order if axis.role is Role.ROW], algebra.columns
     varying = [i for i, axis in enumerate(rows) if any(axis in each.axes for each in tables)]
     first, end = (varying[0], varying[-1] + 1) if varying else (1, 1)
     batch, positions, heads = rows[:first], rows[first:end], rows[end:]
-    width, chunks = _width(pair, in_pairs), _chunks(like, [*algebra.rows, pair])
 
     halves = [write(algebra, each, [*positions, pair]).array(positions, [pair]) for each in tables]
     cos, sin = (_table(halves[i : i + 2], in_pairs).astype(dtype) for i in (0, 2))
     operands = [x.array(batch, positions, heads, width).astype(dtype), cos, sin]
     y = make("rotary", operands, *operands[0].type, in_pairs=in_pairs, backwards=backwards)
-    place = Element.over(like, [*algebra.rows, chunks, *width])
     turned = Element.over(y, [*rows, *width])
     if chunks.extent > 1:  # To turn them all and choose is faster than to cut and join narrow rows.
         is_turned = ops.constant([i == chunk for i in range(chunks.extent)], BOOL)

@@ -66,7 +66,7 @@ class Algebra:
             self.one: Form.of(1),
         }  # Operands come first.
         self.names: dict[Element, Form] = {}  # See `name`.
-        self.positive: list[Form] = []  # What the formula takes to be above zero.
+        self.unsigned: list[Form] = []  # What the formula knows not to be negative.
         self.cancelled: dict[Value, Value] = {}  # Each sum with a term that is zero, and the rest.
         self._derived: set[Value] = set()  # Results, and what is made from results alone.
         self._origins = [self.variable]  # What has been read, less its views and exact casts.
@@ -206,7 +206,8 @@ class Algebra:
             return mask(test, holds)  # The last is a test for NaN.
         difference = operator.sub(*map(self.read, test.operands))
         results = lambda form: {(sign in _TESTS[op]) == holds for sign in self.signs(form)}
-        if len(known := results(difference)) == 1 and (difference or self.positive):
+        may_seek_nan = self.columns and difference.atoms and not self.is_per_row(test)
+        if difference and not may_seek_nan and len(known := results(difference)) == 1:
             return Form.of(known.pop())
         if [x.kind for x in difference.atoms] == ["mask"]:  # It was a truth value before.
             own, is_true = difference.atom.of
@@ -215,8 +216,8 @@ class Algebra:
         return mask(test, holds)
 
     def signs(self, form: Form) -> set[int]:
-        given = {s for s in (1, -1) for each in self.positive if form.agrees_with(each * s)}
-        return given or forms.signs(form)
+        given = {s for s in (1, -1) for each in self.unsigned if form.agrees_with(each * s)}
+        return given | {0} if given else forms.signs(form)
 
     def snapped(self, form: Form) -> Form:
         """Returns the form with each coefficient exact that only rounding has moved."""

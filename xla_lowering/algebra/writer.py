@@ -7,7 +7,7 @@ import math
 import operator
 
 from xla_lowering.algebra.elements import Axes, Element, size_of
-from xla_lowering.algebra.forms import Atom, Form, Monomial
+from xla_lowering.algebra.forms import Atom, Form, Kind, Monomial
 from xla_lowering.algebra.reader import Algebra
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.dtypes import BF16, F32, DType
@@ -60,9 +60,8 @@ def _product(algebra: Algebra, term: Form, axes: Axes, dtype: DType) -> Value:
     if exponent:
         result *= ops.apply("exponential", _sum(algebra, exponent, axes, F32))
     factors = [pair for pair in pairs if pair[0].kind not in ("exp", "mask")]
+    _check(factors)
     for i, (factor, power) in enumerate(factors, 1):
-        if power % 0.5:
-            raise Unwritable("a factor is a root")
         working = dtype if i == len(factors) else F32
         value = views.converted(_factor(algebra, factor, axes), working)
         if power % 1:
@@ -74,11 +73,26 @@ def _product(algebra: Algebra, term: Form, axes: Axes, dtype: DType) -> Value:
     return result.astype(dtype)
 
 
+def _check(factors: list[tuple[Atom, float]]) -> None:
+    """A normal form may have moved a factor to where floats cannot follow it."""
+    roots = [power % 1 for _, power in factors if power % 1]
+    if roots not in ([], [0.5]):
+        raise Unwritable("a factor is a root")
+    if len(factors) > 1 and any(_is_a_sum_of("mask", factor) for factor, _ in factors):
+        raise Unwritable("a factor has left the mask that guards it")
+
+
+def _is_a_sum_of(kind: Kind, x: Atom) -> bool:
+    return x.kind == "sum" and any(each.kind == kind for each, _ in x.of[1])
+
+
 def _factor(algebra: Algebra, factor: Atom, axes: Axes) -> Value:
     if factor.kind in ("array", "positive", "noise"):
         return factor.of.spread(axes)
     if factor.kind == "log":
         return ops.apply("log", _factor(algebra, factor.of, axes).astype(F32))
+    if _is_a_sum_of("exp", factor):
+        raise Unwritable("a factor is a sum of powers, which would lose their shift")
     if factor.kind == "sum":
         axis, summand = factor.of
         own = [each for each in axes if each in factor.axes]

@@ -28,7 +28,7 @@ class Norm(Algebra):
         deviation = self.x - self.mean(self.x) * centred
         variance = self.mean(deviation**2)
         # A program that takes mean(x^2) - mean(x)^2 clamps it at 0, against rounding.
-        self.positive = [variance]
+        self.unsigned = [variance]
         place = self.define(radicand)
         form = Form.of(1) if place is None else self.read(place)
         self.epsilon = form.constant
@@ -38,6 +38,17 @@ class Norm(Algebra):
 
     def mean(self, form: Form) -> Form:
         return total(form, self.columns) / size_of(self.columns)
+
+    def function(self, element: Element, depth: int) -> Form | None:
+        """JAX halves the clamp's gradient at a tie. But a variance of 0 has no gradient anyway."""
+        test, *numbers = element.operands if element.value.op == "select" else [element]
+        sides = test.origin().operands if numbers and test.origin().value.op == "eq" else []
+        is_a_tie = any(x.origin().value.op == "maximum" for x in sides)
+        if not is_a_tie or any(ops.scalar_of(x.value) is None for x in numbers):
+            return None
+        difference = self.read(sides[0]) - self.read(sides[1])
+        is_the_variance = any(difference.agrees_with(self.unsigned[0] * s) for s in (1, -1))
+        return self.read(numbers[is_the_variance]) if is_the_variance or not difference else None
 
     def divides(self, users: Users) -> bool:
         """Whether each row is divided by a sum in brackets, as in any norm."""

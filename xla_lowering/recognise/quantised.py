@@ -54,7 +54,9 @@ class Scaled(Algebra):
         return dtype in FLOATS or (dtype.kind == "i" and dtype.bits >= 32)
 
     def is_own(self, node: Value) -> bool:
-        return node in self.inside and (node.op != "divide" or node.dtype.is_float)
+        """A product of integers may wrap, and a quotient is cut."""
+        is_scaling = node.op in ("multiply", "divide")
+        return node in self.inside and (node.dtype.is_float or not is_scaling)
 
     def goes_on(self, node: Value) -> bool:
         return node.op in _STEPS

@@ -69,10 +69,10 @@ def is_assembled(node: Value, depth: int = 4) -> bool:
     return bool(passes) and any(is_assembled(x, depth - 1) for x in node.operands)
 
 
-def members(node: Value, axes: Axes, in_pairs: bool, chunk: int = 0) -> list[Element]:
+def members(node: Value, axes: Axes, in_pairs: bool, chunk: int = 0, of: int = 1) -> list[Element]:
     """Returns the first member of each pair, and the second. The last axis counts the pairs."""
     *rows, pair = axes
-    chunks = _chunks(node, axes)
+    chunks = Axis(Role.ROW, -3, of)
     whole = Element.over(node, [*rows, chunks, *_width(pair, in_pairs)])
     strides = dict(whole.strides)
     first, apart = strides.pop(chunks, 0) * chunk, strides.pop(_MEMBER)
@@ -108,8 +108,9 @@ def rotary(node: Value, users: Users) -> list[Found]:
 def _find(node: Value, rows: Axes, pairs: Axes, users: Users) -> Iterator[Found]:
     for pair, in_pairs in itertools.product(pairs, (False, True)):
         algebra = Sums(node, axes := [*rows, pair])
-        for chunk in {0, _chunks(node, axes).extent - 1}:
-            turn = _turn(algebra, members(node, axes, in_pairs, chunk), in_pairs)
+        count = _chunks(node, axes).extent
+        for chunk in {0, count - 1}:
+            turn = _turn(algebra, members(node, axes, in_pairs, chunk, count), in_pairs)
             if turn and (x := _whole_row(algebra, node, turn, chunk)):
                 last = narrowed(node, users)
                 new = _rotation(algebra, turn._replace(x=x), chunk, last)
@@ -134,7 +135,7 @@ def _whole_row(algebra: Sums, node: Value, turn: Turn, chunk: int) -> Element | 
     chunks, width, apart = _chunks(node, axes), 2 * axes[-1].extent, strides.pop(_MEMBER)
     start = turn.x.offset - chunk * width
     for other in set(range(chunks.extent)) - {chunk}:
-        for i, kept in enumerate(members(node, axes, turn.in_pairs, other)):
+        for i, kept in enumerate(members(node, axes, turn.in_pairs, other, chunks.extent)):
             own = Element(turn.x.value, tuple(strides.items()), start + other * width + i * apart)
             if not algebra.read(kept).agrees_with(atom("array", own)):
                 return None

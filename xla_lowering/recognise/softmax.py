@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 
 from xla_lowering.algebra.elements import Axes, Element
@@ -43,7 +42,7 @@ def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | M
             continue
         along = tuple(map(axes.index, algebra.columns))
         of = functools.partial(_composite, axes, along)
-        x = _logits(algebra, power).spread(axes)
+        x = _logits(algebra, axes)
         for op, (result, pull_back) in functions.items():
             if form.agrees_with(result):
                 wide = x.dtype if x.dtype is node.value.dtype else F32
@@ -64,15 +63,10 @@ def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | M
         yield Miss("its total is not that of all its powers", algebra.inside, power.value)
 
 
-def _logits(algebra: Exponentials, power: Element) -> Element:
+def _logits(algebra: Exponentials, axes: Axes) -> Value:
     """A temperature is applied after the shift, as in the program, lest large logits lose bits."""
-    if algebra.beta == 1:
-        return algebra.logits
-    shifted = power.value.operands[-1].astype(F32)
-    base = {"exponential": math.e, "exp2": 2}.get(power.value.op)
-    if base is None:
-        raise Miss(f"its powers are made by {power.value.op}", algebra.inside)
-    return power.of(shifted * math.log(base))
+    x, greatest = algebra.logits.spread(axes), algebra.places.placed(algebra.greatest).spread(axes)
+    return x if algebra.beta == 1 else (x.astype(F32) - greatest.astype(F32)) * algebra.beta
 
 
 def _composite(axes: Axes, along: tuple[int, ...], op: str, dtype: DType, *xs: Value) -> Element:

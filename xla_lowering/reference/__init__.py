@@ -16,7 +16,7 @@ from xla_lowering.reference.interpreter import Interpreter, knows, simplified
 
 _MOST_ELEMENTS, _MOST_NODES = 1 << 14, 600
 # The spread of the floats, whether they are whole numbers and so tie, and the share of true bits.
-_TRIALS = (1, False, 0.7), (2, True, 0.1), (10, False, 0.5)
+_TRIALS = (1, False, 0.7), (2, True, 0.1), (10, False, 0.5), (0, True, 0.5)
 _LARGEST = 1e100
 _LEAST_NOISE = 3e-5  # The operators' own constants may differ from a program's by this much.
 

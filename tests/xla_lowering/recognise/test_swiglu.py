@@ -28,6 +28,12 @@ def test_swiglu(name):
     check(with_first_gradient(fn), *args, tol=1e-5)
 
 
+@pytest.mark.parametrize(("start", "width"), [(0, 16), (32, 16), (0, 8), (8, 24)])
+def test_the_halves_of_a_part_of_each_row(start, width):
+    fn = lambda x: GATES["split"][0](x[..., start : start + 2 * width])
+    check(with_first_gradient(fn), random((*SHAPE[:-1], width), seed=1), random(SHAPE), tol=1e-5)
+
+
 def test_swiglu_of_a_strided_array():
     check(lambda x: GATES["split"][0](x.swapaxes(0, 1)[::2, 0]), random(SHAPE), tol=1e-5)
 

@@ -145,7 +145,8 @@ class _Attention:
     def _by_statistics(self) -> Replacements | None:
         """The composite gives each row's maximum and total, and the program goes on from those."""
         algebra, replacements, known = self.algebra, Replacements(), dict[Atom, Form]()
-        if not all(x.has_statistics and not has_keys(x.softmax.greatest.axes) for x in self.parts):
+        has_rows = lambda x: x.has_statistics and not has_keys(x.softmax.greatest.axes)
+        if not all(has_rows(x) and len(x.n.atoms) == 1 for x in self.parts):
             return None
         calls = {part: self._call([part], is_plain=False) for part in self.parts}
         for part, call in calls.items():

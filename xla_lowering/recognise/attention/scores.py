@@ -44,7 +44,7 @@ def product_at(node: Element, keys: Axes, places: Places) -> Product | None:
     """Returns the node as one row of queries times one row of keys, if it is that."""
     operands, summed = places.summands(node)
     sides = sorted((x.origin() for x in operands), key=lambda x: bool(x.having(Role.COLUMN)))
-    if len(summed) != 1 or sides[0].having(Role.COLUMN) or not set(keys) <= set(node.axes):
+    if len(summed) != 1 or sides[0].having(Role.COLUMN) or not set(keys) <= set(sides[1].axes):
         return None
     return Product(node, sides[0], sides[1], summed[0])
 

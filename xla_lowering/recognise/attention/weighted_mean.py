@@ -22,6 +22,8 @@ from xla_lowering.recognise.attention.scores import read_scores
 from xla_lowering.recognise.attention.weights import Softmax, Weights
 from xla_lowering.recognise.finding import Miss, expect
 
+_LOWEST = -3.4028235e38  # Of float32.
+
 
 class Solution(NamedTuple):
     g: Form
@@ -34,6 +36,10 @@ class WeightedMean:
         self.products = [exit for exit in softmax.exits if exit.other]
         expect(softmax.beta and self.products, "its maximum is also that of other scores")
         self.scores = read_scores(softmax.logits, self.keys, algebra.places, softmax.beta)
+        is_lost = lambda fill: fill < _LOWEST <= fill / softmax.beta
+        expect(
+            not any(is_lost(x.fill) for x in self.scores.steps), "its fill overflows once scaled"
+        )
         self.e = exp(softmax.x * softmax.beta)
         self._read_sums()
         self._read_masks()
@@ -71,7 +77,7 @@ class WeightedMean:
         arrays = [x for x in arrays if x.of.having(Role.WIDTH)]
         expect(len(arrays) <= 1, "its weights take two arrays of values")
         is_by_key = all(arrays and arrays[0].axes >= set(x.axes) for x in self.scales)
-        is_plain = len(masks) <= 1 and len(self.scales) <= 1 and is_by_key
+        is_plain = len(masks) + len(self.scales) <= 1 and is_by_key
         expect(is_plain, "its weights are multiplied by another array")
         self.cleared = Form.of(masks[0] if masks else 1)
         # The gradient of the values alone needs no values.

@@ -113,7 +113,8 @@ class Weights(Algebra):
             beta, shift = shift_in(form, softmax.x)
             if beta and not self.has_columns(shift.axes):
                 softmax.beta = softmax.beta or beta
-                return beta == softmax.beta
+                is_a_shift = all(round(abs(float(c)), 2) == 1 for m, c in shift.terms.items() if m)
+                return beta == softmax.beta and is_a_shift
         return not self.has_columns(form.axes)
 
     def place(self, node: Value) -> Element | None:
@@ -131,6 +132,10 @@ class Weights(Algebra):
 
     def function(self, element: Element, depth: int) -> Form | None:
         node = element.value
+        if node.op == "add" and self.is_own(node) and self.is_per_row(element):
+            # In a logsumexp, the fill of an empty row absorbs the logarithm. So it stays whole.
+            has_log = any(x.kind == "log" for y in element.operands for x in self.read(y).atoms)
+            return atom("array", element) if has_log else None
         if node.op not in ("dot_general", "reduce") or not self.is_own(node):
             return None
         operands, summed = self.places.summands(element)

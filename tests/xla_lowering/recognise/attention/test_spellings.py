@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax, nn
-from support import check, random
+from support import check, npu, random, run_on
 from support.formulas import UNFUSED, with_first_gradient, with_gradients
 
 from jax_npu import explain
@@ -159,6 +159,12 @@ def blocks_as_an_axis(q, k, v, _):
     return ((n * shares).sum(3) / (total(powers(s)) * shares).sum(3)).astype(v.dtype)
 
 
+def merged_by_logsumexp(q, k, v, _):
+    parts = [(nn.logsumexp(s, -1, keepdims=True), s, x) for s, x in partials(q, k, v, 2)]
+    whole = jnp.logaddexp(parts[0][0], parts[1][0])
+    return sum(mix(nn.softmax(s), x) * jnp.exp(own - whole) for own, s, x in parts).astype(v.dtype)
+
+
 SPELLINGS = {
     "by hand": by_hand,
     "by hand, with stop_gradient": functools.partial(by_hand, freeze=lax.stop_gradient),
@@ -208,6 +214,19 @@ def test_results_and_gradients(name):
     of_squares = jax.grad(lambda *xs: jnp.square(SPELLINGS[name](*xs)).sum(), (0, 1, 2, 3))
     assert set(attentions(of_squares, *args)) == set(FLASH)
     check(of_squares, *args, tol=1e-4)
+
+
+@pytest.mark.parametrize("fn", [*SPELLINGS.values(), merged_by_logsumexp], ids=[*SPELLINGS, "lse"])
+def test_rows_that_are_wholly_masked(fn, monkeypatch):
+    whole = causal
+    rows = lambda q: (jnp.arange(q.shape[2]) % 5 > 0)[:, None]
+    monkeypatch.setitem(globals(), "causal", lambda q, *span: whole(q, *span) & rows(q))
+    both = lambda dy, q, *rest: (fn(-q, *rest), with_gradients(fn)(dy, q, *rest))
+    args = small()
+    assert attentions(both, *args)
+    ours, theirs = (run_on(x, both, *args) for x in (npu(), jax.devices("cpu")[0]))
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs)):
+        np.testing.assert_allclose(a[np.isfinite(b)], b[np.isfinite(b)], rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", SPELLINGS)

@@ -42,12 +42,11 @@ class Parts:
         if z.op == "negate":
             return _minus(a), _minus(b)
         if z.op == "multiply":
-            return _sum(_product(a, c), _minus(_product(b, d))), _sum(
-                _product(b, c), _product(a, d)
-            )
-        return (
-            (_sum(a, c), _sum(b, d)) if z.op == "add" else (_sum(a, _minus(c)), _sum(b, _minus(d)))
-        )
+            real = _sum(_product(a, c), _minus(_product(b, d)))
+            return real, _sum(_product(b, c), _product(a, d))
+        if z.op == "subtract":
+            c, d = _minus(c), _minus(d)
+        return _sum(a, c), _sum(b, d)
 
 
 def _minus(x: Value) -> Value:

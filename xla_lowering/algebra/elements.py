@@ -62,11 +62,8 @@ def on_axes(
 def split(axis: Axis, stride: int, boundary: int) -> None:
     """Has `on_axes` start again, if `axis` steps evenly across `boundary`."""
     is_across = stride < boundary < stride * axis.extent
-    if (
-        axis.number >= 0
-        and is_across
-        and not (boundary % stride or stride * axis.extent % boundary)
-    ):
+    is_even = is_across and not (boundary % stride or stride * axis.extent % boundary)
+    if axis.number >= 0 and is_even:
         raise _TooCoarse(axis, boundary // stride)
 
 

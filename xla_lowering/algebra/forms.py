@@ -159,12 +159,9 @@ class Form:
         """Returns the a and the b for which it is `a * x + b`. `x` has one term."""
         parts = self.split(x.atoms.__contains__)
         own = {*x.terms, _ONE}
-        is_linear = parts.keys() <= own
-        return (
-            (parts.get(next(iter(x.terms)), Form()), parts.get(_ONE, Form()))
-            if is_linear
-            else (Form(), self)
-        )
+        if not parts.keys() <= own:
+            return Form(), self
+        return parts.get(next(iter(x.terms)), Form()), parts.get(_ONE, Form())
 
     def without(self, is_dropped: Callable[[Atom], object]) -> Form:
         """Returns the form with 1 in place of some atoms."""
@@ -225,9 +222,8 @@ def _cleared(form: Form, group: Atom) -> Form:
     cleared = Form()
     for exponent, coefficient in by_power.items():
         whole, fraction = divmod(exponent - lowest, 1)
-        powers = [group.of[1]] * int(whole) + [Form.of(frozenset({(root, fraction)}))] * (
-            fraction > 0
-        )
+        powers = [group.of[1]] * int(whole)
+        powers += [Form.of(frozenset({(root, fraction)}))] if fraction else []
         cleared += math.prod(powers, start=coefficient)
     return cleared
 
@@ -257,9 +253,8 @@ def log(x: Form) -> Form:
     ((monomial, coefficient),) = (x if is_product else Form.of(x.grouped)).terms.items()
     result = Form.of(math.log(float(coefficient)))
     for each, exponent in monomial:
-        result += (
-            Form.of(each.of if each.kind == "exp" else Atom("log", each, each.axes)) * exponent
-        )
+        logarithm = each.of if each.kind == "exp" else Atom("log", each, each.axes)
+        result += Form.of(logarithm) * exponent
     return result
 
 

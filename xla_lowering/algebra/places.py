@@ -72,9 +72,8 @@ class Places:
         if not _is_a_sum(node) or not (indices := given.indices()):
             return None
         if node.op == "reduce":
-            return Element.at(
-                node, [x for a, x in enumerate(indices) if a not in node.attrs["axes"]]
-            )
+            kept = [x for a, x in enumerate(indices) if a not in node.attrs["axes"]]
+            return Element.at(node, kept)
         axes, other = node.attrs["axes"], node.operands[1 - side]
         widths = [other.shape[a] for a in axes.free(1 - side, other.rank)]
         if not given.having(Role.COLUMN) or sum(n > 1 for n in widths) != 1:

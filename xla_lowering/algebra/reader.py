@@ -61,10 +61,8 @@ class Algebra:
         self.x = atom("array", self.variable)
         self.one = Element(ops.constant(1, self.variable.value.dtype))
         self.inside: set[Value] = set()
-        self.forms: dict[Element, Form] = {
-            self.variable: self.x,
-            self.one: Form.of(1),
-        }  # Operands come first.
+        # Operands come first.
+        self.forms: dict[Element, Form] = {self.variable: self.x, self.one: Form.of(1)}
         self.names: dict[Element, Form] = {}  # See `name`.
         self.unsigned: list[Form] = []  # What the formula knows not to be negative.
         self.cancelled: dict[Value, Value] = {}  # Each sum with a term that is zero, and the rest.
@@ -115,9 +113,8 @@ class Algebra:
         if (number := ops.scalar_of(node)) is not None:
             if not self.is_real(node.dtype) or not math.isfinite(number):
                 return None
-            return Form.of(
-                rounded(float(number), node.dtype) if node.dtype.is_float else int(number)
-            )
+            is_float = node.dtype.is_float
+            return Form.of(rounded(float(number), node.dtype) if is_float else int(number))
         if node.op == "convert":
             return self._cast(element, depth)
         if (form := self.function(element, depth)) is not None or node in self._loose:
@@ -193,7 +190,9 @@ class Algebra:
         if not a or not b:
             return _denoised(self.truth(test, not b) * (a + b))
         is_a_step = all(each.kind == "mask" for each in a.atoms | b.atoms)
-        return b + holds * (a - b) if is_a_step else a if a.agrees_with(b) else None
+        if is_a_step:
+            return b + holds * (a - b)
+        return a if a.agrees_with(b) else None
 
     def truth(self, test: Element, holds: bool = True) -> Form:
         """Returns the mask of where the test is `holds`. It is 1 or 0 if signs settle that."""
@@ -234,12 +233,10 @@ class Algebra:
 
         @functools.cache
         def takes(node: Value, depth: int) -> bool:
-            if (
-                node is self.variable.value
-                or not depth
-                or not (self.goes_on(node) or node.op == "view")
-            ):
-                return node is self.variable.value
+            if node is self.variable.value:
+                return True
+            if not depth or not (self.goes_on(node) or node.op == "view"):
+                return False
             if is_between := any([takes(x, depth - 1) for x in node.operands]):
                 self.inside.add(node)
             return is_between
@@ -262,9 +259,8 @@ class Algebra:
                 if node not in self.inside and node not in starts:
                     continue
             steps = distance[node] + (node.op != "view")
-            for user in (
-                users[node] if steps < self.furthest and len(distance) < self.most_nodes else ()
-            ):
+            is_near = steps < self.furthest and len(distance) < self.most_nodes
+            for user in users[node] if is_near else ():
                 goes_on = user.op == "view" or (user.dtype is not BOOL and self.goes_on(user))
                 if goes_on and user not in distance:
                     distance[user] = steps
@@ -347,9 +343,8 @@ class Algebra:
 
     def _addends(self, element: Element, depth: int = 8) -> list[Element]:
         origin = element.unmoved()
-        is_sum = origin.value.op == "add" and (
-            origin.value in self.inside or origin.value in self._loose
-        )
+        is_read = origin.value in self.inside or origin.value in self._loose
+        is_sum = origin.value.op == "add" and is_read
         if not is_sum or not depth or origin in self.names:
             return [element]
         return [x for operand in origin.operands for x in self._addends(operand, depth - 1)]

@@ -57,10 +57,8 @@ def rounded(value: float, dtype: DType) -> Number:
         return value
     spacing = math.ldexp(float(ml_dtypes.finfo(dtype.numpy).eps), exponent - 1)
     # One in float32 may have been folded from another, and so have been rounded twice.
-    return Rounded(
-        value,
-        {(dtype, abs(value)): math.copysign(spacing, value) * (0.95 if dtype is F32 else 0.5)},
-    )
+    error = math.copysign(spacing, value) * (0.95 if dtype is F32 else 0.5)
+    return Rounded(value, {(dtype, abs(value)): error})
 
 
 def cancels(total: Number, term: Number) -> bool:

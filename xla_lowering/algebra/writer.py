@@ -98,9 +98,8 @@ def _factor(algebra: Algebra, factor: Atom, axes: Axes) -> Value:
         own = [each for each in axes if each in factor.axes]
         terms = _sum(algebra, Form.of(summand), [*own, axis], F32)
         return Element.over(ops.reduce(terms, "add", [len(own)]), own).spread(axes)
-    nodes = (
-        x for x, form in algebra.forms.items() if factor.kind == "group" and form is factor.of[1]
-    )
+    brackets = factor.of[1] if factor.kind == "group" else None
+    nodes = (x for x, form in algebra.forms.items() if form is brackets)
     if (node := next(nodes, None)) is None:
         raise Unwritable("a factor has no value of its own")
     return node.spread(axes)

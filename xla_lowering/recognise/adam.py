@@ -29,7 +29,7 @@ from xla_lowering.recognise.finding import Found, Miss, expect, formulas
 # The operator multiplies by 1 - rate * weight_decay, in float32. From here on, that is within 0.4%
 # of the decay. Near 1 it would lose the bits of the parameter instead.
 _LEAST_DECAY = 2**-17
-_LATE = 2.0**32  # A step at which no average is corrected, for a program that does that itself.
+_LATE = 2.0**30  # A step at which no average is corrected, for a program that does that itself.
 
 
 class _OfTheGradient(Algebra):
@@ -134,12 +134,10 @@ def _step(algebra: Algebra, form: Form, *averages: list[Average]) -> Step | None
                 return Step(u, (m, v), (first[1], second[1]), first[2], epsilon)
         root = algebra.read(v.new) ** 0.5
         if (scale := ((brackets[0] - epsilon) / root).number or 0) > 0:
-            u, decays = algebra.read(m.new) * scale / brackets[0], (m.decay, v.decay)
+            u = algebra.read(m.new) * scale / brackets[0]
+            decays = m.decay.constant, v.decay.constant
             if _is_a_multiple(form, u, m):
-                late = Element(ops.constant(_LATE, F32))
-                return Step(
-                    u, (m, v), (decays[0].constant, decays[1].constant), late, epsilon / scale
-                )
+                return Step(u, (m, v), decays, Element(ops.constant(_LATE, F32)), epsilon / scale)
     return None
 
 
@@ -176,12 +174,8 @@ def _update(algebra: Algebra, step: Step, node: Element, form: Form) -> Update |
         return None
     scale, rest = own[0] / step.u, form - own[0]
     if not rest:
-        zeros = Element(ops.constant(0, F32))
-        return (
-            Update(node, zeros, -1.0, 0.0, scale)
-            if scale.atoms
-            else Update(node, zeros, -scale.constant)
-        )
+        rate, factor = (-1.0, scale) if scale.atoms else (-scale.constant, Form.of(1))
+        return Update(node, Element(ops.constant(0, F32)), rate, 0.0, factor)
     arrays = [x for x in algebra.factors() if algebra.forms[x].terms.keys() == rest.terms.keys()]
     for p in reversed(arrays) if len(rest) == 1 and not scale.atoms else ():
         kept = (rest / algebra.forms[p]).constant

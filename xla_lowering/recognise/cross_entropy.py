@@ -95,9 +95,7 @@ def _find(algebra: _Losses, users: Users) -> Iterator[Found]:
             uses_of_logsumexp += len(list(uses(node.value, users, ("view", "convert"))))
         if gradient := Gradient.of(algebra, form):
             gradients[node] = gradient
-        elif (
-            node.value.op in ("gather", "add", "subtract") or node.value.attrs.get("kind") == "add"
-        ):
+        elif node.value.attrs.get("kind", node.value.op) in ("gather", "add", "subtract"):
             losses += [node] * (not algebra.has_columns(node.axes))
     has_labels = any(algebra.labels(x) for node in losses for x in algebra.read(node).inner_atoms)
     if algebra.beta != 1 or not (gradients or has_labels):
@@ -133,10 +131,8 @@ class _Calls:
         if x.kind == "nan unless" and (labels := bounded_by(x.of, self.rows, *algebra.columns)):
             return sum((atom(x.kind, test.of[0]) for test in labels.in_range.atoms), start=Form())
         summand = Form.of(x.of[1]) if x.kind == "sum" and x.of[0] in algebra.columns else Form()
-        hot, rest = (
-            [*filter(None, map(algebra.labels, summand.atoms))],
-            summand.without(algebra.labels),
-        )
+        hot = [*filter(None, map(algebra.labels, summand.atoms))]
+        rest = summand.without(algebra.labels)
         if len(hot) != 1 or not any(map(rest.agrees_with, (Form.of(1), algebra.x, self.shifted))):
             return None
         return hot[0].in_range * (self._pick(rest.atom.of, hot[0].columns) if rest.atoms else 1)
@@ -166,18 +162,14 @@ class _Calls:
         best = min(best, plain, key=len)
         is_ours = logsumexp.atom in form.atoms or any(map(algebra.labels, form.inner_atoms))
         is_simpler = terms or len(best) == 1 + any(x.kind == "nan unless" for x in best.atoms)
-        if (
-            not is_ours
-            or not is_simpler
-            or any(x.kind in ("exp", "group") for x in best.inner_atoms)
-        ):
+        has_powers = any(x.kind in ("exp", "group") for x in best.inner_atoms)
+        if not is_ours or not is_simpler or has_powers:
             return None
         self.is_needed |= logsumexp.atom in form.atoms and best is not plain
         losses = write(algebra, best, self.rows).spread(self.rows)
         along = [i for i, axis in enumerate(self.rows) if axis in summed]
-        return Element.over(
-            ops.reduce(losses.astype(F32), "add", along) if along else losses, node.axes
-        )
+        losses = ops.reduce(losses.astype(F32), "add", along) if along else losses
+        return Element.over(losses, node.axes)
 
     def gradient(self, of: Gradient) -> Element:
         a, b, c, (columns, in_range) = of

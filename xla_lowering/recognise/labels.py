@@ -39,11 +39,8 @@ def labels_of(one_hot: Atom, rows: Axes, classes: Axis) -> Labels | None:
     a, b = one_hot.of[0].operands
     for labels, columns in ((a, b), (b, a)):
         labels = labels.origin()
-        if (
-            labels.value.dtype.is_integer
-            and classes not in labels.axes
-            and _counts(columns, classes)
-        ):
+        is_by_row = labels.value.dtype.is_integer and classes not in labels.axes
+        if is_by_row and _counts(columns, classes):
             return Labels.of(labels, rows, classes)
     return None
 
@@ -55,19 +52,16 @@ def bounded_by(test: Element, rows: Axes, classes: Axis) -> Labels | None:
         return None
     least, labels, again, most = (x.origin() for side in sides for x in side.operands)
     bounds = [ops.scalar_of(x.value) for x in (least, most)]
-    is_range = (
-        labels == again and labels.value.dtype.is_integer and bounds == [0, classes.extent - 1]
-    )
-    return Labels.of(labels, rows, classes) if is_range else None
+    is_range = labels == again and bounds == [0, classes.extent - 1]
+    return Labels.of(labels, rows, classes) if is_range and labels.value.dtype.is_integer else None
 
 
 def _counts(x: Element, axis: Axis) -> bool:
     """Whether each element is its own position along `axis`."""
     value, *at = x.origin(lambda wide, _: wide.is_integer and axis.extent - 1 <= wide.highest)
-    is_listed = value.op == "constant" and np.array_equal(
-        ops.array_of(value).flat, range(value.size)
-    )
-    return (value.op == "iota" or is_listed) and at == [((axis, 1),), 0]
+    if value.op == "constant" and not np.array_equal(ops.array_of(value).flat, range(value.size)):
+        return False
+    return value.op in ("iota", "constant") and at == [((axis, 1),), 0]
 
 
 def as_one_hot(node: Value) -> Value | None:
@@ -97,9 +91,8 @@ def _indexed(shape: Shape, indices: Value, indexing: Indexing) -> Value | None:
     """Returns the labels, if a gather or a scatter of single elements goes to each row in turn."""
     starts, batch = start_vectors(indices, indexing)
     along = [axis for axis, n in enumerate(shape[:-1]) if n > 1]
-    if [n for n in batch if n > 1] != [shape[axis] for axis in along] or not set(along) <= set(
-        starts
-    ):
+    has_each_row = [n for n in batch if n > 1] == [shape[axis] for axis in along]
+    if not has_each_row or not set(along) <= set(starts):
         return None
     rows = [Axis(Role.ROW, -1 - i, shape[axis]) for i, axis in enumerate(along)]
     in_turn = all(_counts(Element.over(starts[a], rows), row) for a, row in zip(along, rows))

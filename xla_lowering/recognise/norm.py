@@ -193,11 +193,8 @@ class _Search:
             sums = (x for x in uses(element.value, self.users) if x.attrs.get("kind") == "add")
             for place in filter(None, map(places.guess, sums)):
                 terms, axes = places.summands(place)
-                if (
-                    axes
-                    and sorted(axes) == algebra.rows
-                    and algebra.read(terms[0]).agrees_with(summand)
-                ):
+                is_by_column = axes and sorted(axes) == algebra.rows
+                if is_by_column and algebra.read(terms[0]).agrees_with(summand):
                     yield place
 
     # The composites take a matrix of rows.

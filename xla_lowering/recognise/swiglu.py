@@ -38,9 +38,8 @@ class _Gated(Algebra):
 
     def whole(self) -> Value:
         gate, size = self.variable, 2 * size_of(self.rows + self.columns)
-        return gate.value.reshape(-1)[gate.offset : gate.offset + size].reshape(
-            size_of(self.rows), -1
-        )
+        flat = gate.value.reshape(-1)[gate.offset : gate.offset + size]
+        return flat.reshape(size_of(self.rows), -1)
 
 
 @after_formulas("SwiGLU", "gated", "gated_gradient")
@@ -54,16 +53,12 @@ def swiglu(start: Value, users: Users) -> list[Found]:
 
 
 def _forward(algebra: _Gated, silu: Value, axes: Axes, users: Users) -> Iterator[Found]:
-    x = algebra.whole()
+    x, result = algebra.whole(), atom("silu", algebra.variable) * algebra.up
     for node, form in algebra.follow(users, silu):
-        if (
-            form.agrees_with(atom("silu", algebra.variable) * algebra.up)
-            and node.value.dtype is x.dtype
-        ):
+        if form.agrees_with(result) and node.value.dtype is x.dtype:
             y = make("swiglu", [x], x.dtype, (x.shape[0], x.shape[1] // 2))
-            yield Found(
-                {node.value: node.filled(Element.over(y, axes))}, algebra.inside, algebra.inputs
-            )
+            new = node.filled(Element.over(y, axes))
+            yield Found({node.value: new}, algebra.inside, algebra.inputs)
             return
 
 

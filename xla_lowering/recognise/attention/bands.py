@@ -48,9 +48,8 @@ def as_choice(x: Value, depth: int = _DEEPEST) -> Choice | None:
         ]
         if all(side.op == "constant" for side in sides):
             return Choice(inner.test, *sides)
-    return (
-        Choice(x, ops.constant(True, BOOL), ops.constant(False, BOOL)) if x.dtype is BOOL else None
-    )
+    itself = Choice(x, ops.constant(True, BOOL), ops.constant(False, BOOL))
+    return itself if x.dtype is BOOL else None
 
 
 def _like_a_scalar(node: Value) -> Value:

@@ -95,9 +95,8 @@ class _Loop:
         totals = [
             ops.full([a.extent for a in self._order(x)], 0, self._dtype(x)) for x in self.ends
         ]
-        totals = control.for_loop(
-            length // size, lambda i, *xs: self._step(i * size, size, xs), totals
-        )
+        step = lambda i, *totals: self._step(i * size, size, totals)
+        totals = control.for_loop(length // size, step, totals)
         if rest := length % size:
             totals = self._step(ops.constant(length - rest, I32), rest, totals)
         return {
@@ -124,18 +123,16 @@ class _Loop:
                 part = make(node.op, [along(y, axes) for y in x.operands], node.dtype, shape(axes))
             else:
                 operands, summed = self.algebra.places.summands(x)
-                expect(
-                    operands and (x in self.ends or self.query not in summed), "a sum is transposed"
-                )
+                is_in_the_block = x in self.ends or self.query not in summed
+                expect(operands and is_in_the_block, "a sum is transposed")
                 orders = [
                     [*(y for y in axes if y in each.axes or len(operands) == 1), *summed]
                     for each in operands
                 ]
                 arrays = list(map(along, operands, orders))
                 if node.op == "reduce":
-                    part = ops.reduce(
-                        arrays[0], node.attrs["kind"], range(len(axes), len(orders[0]))
-                    )
+                    inner = range(len(axes), len(orders[0]))
+                    part = ops.reduce(arrays[0], node.attrs["kind"], inner)
                 else:
                     part = _einsum(node, self._dtype(x), arrays, orders, axes)
             attribute([part], node.source)
@@ -153,9 +150,8 @@ def _einsum(
     like: Value, dtype: DType, operands: list[Value], orders: list[list[Axis]], out: Axes
 ) -> Value:
     (a, b), (left, right) = operands, orders
-    batch, inner = (
-        [x for x in left if x in right and (x in out) == kept] for kept in (True, False)
-    )
+    batch = [x for x in left if x in right and x in out]
+    inner = [x for x in left if x in right and x not in out]
     axes = Contraction(*(tuple(map(side.index, xs)) for side in orders for xs in (batch, inner)))
     shape, precision = axes.result_shape(a.shape, b.shape), like.attrs["precision"]
     result = make("dot_general", [a, b], dtype, shape, axes=axes, precision=precision)

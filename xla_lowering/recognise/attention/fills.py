@@ -56,10 +56,8 @@ def hidden(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
     shown = kept & _counts(bias)
     keys = Masked(k, v, _finite(bias), shown, Band(), _any_key(kept), _any_key(shown))
     if clears or ops.scalar_of(_counts(fill)):
-        keys.empty, keys.fill = (
-            "zero" if clears else "mean",
-            float(ops.scalar_of(fill) or -math.inf),
-        )
+        keys.empty = "zero" if clears else "mean"
+        keys.fill = float(ops.scalar_of(fill) or -math.inf)
     return keys
 
 

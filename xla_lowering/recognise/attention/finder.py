@@ -116,10 +116,9 @@ class _Attention:
     def _as_one(self) -> Replacements | None:
         algebra, (first, *others), solutions = self.algebra, self.parts, self.solutions
         g = solutions[first].g if first in solutions else Form()
-        is_plain = all(
-            x.g.agrees_with(g) and x.y.agrees_with(self.mean) for x in solutions.values()
-        )
-        if not is_plain or not all(self._joins(first, other) for other in others):
+        is_plain = lambda x: x.g.agrees_with(g) and x.y.agrees_with(self.mean)
+        is_one = all(self._joins(first, other) for other in others)
+        if not is_one or not all(map(is_plain, solutions.values())):
             return None
         call = self._call(self.parts, is_plain=True)
         means = [node for node, form in algebra.means if form.agrees_with(self.mean)]
@@ -150,19 +149,15 @@ class _Attention:
             return None
         calls = {part: self._call([part], is_plain=False) for part in self.parts}
         for part, call in calls.items():
-            (highest, powers), greatest, beta = (
-                call.statistics(),
-                part.softmax.greatest,
-                part.softmax.beta,
-            )
+            highest, powers = call.statistics()
+            greatest, beta = part.softmax.greatest, part.softmax.beta
             replacements[greatest.value] = greatest.filled(highest.of(highest.value * (1 / beta)))
             known[part.z.atom] = atom("positive", powers) * exp(atom("array", greatest) * beta)
             known[part.n.atom] = known[part.z.atom] * atom("array", call.mean)
 
         def written(form: Form, axes: Axes, dtype: DType) -> Element:
-            expect(
-                not _needs_scores(form := form.substitute(known.get)), "other sums of it are needed"
-            )
+            form = form.substitute(known.get)
+            expect(not _needs_scores(form), "other sums of it are needed")
             return write(algebra, form, axes, dtype)
 
         sums = [(x.node, x.form) for x in algebra.exits if x.node.value in algebra.inside]
@@ -187,9 +182,8 @@ class _Attention:
                 new = [dv] if exit.is_over_queries and not exit.is_a_gradient else []
                 for j, product in enumerate(part.scores.products if exit.is_a_gradient else ()):
                     new += [dk[j]] * (exit.is_over_queries and exit.other == product.q)
-                    of_queries[j] += [exit] * (
-                        exit.other == product.k and not has_keys(exit.node.axes)
-                    )
+                    if exit.other == product.k and not has_keys(exit.node.axes):
+                        of_queries[j].append(exit)
                 if new:
                     end = self.ends[exit.node]
                     replacements[end.value] = summed_to(end, new[0])

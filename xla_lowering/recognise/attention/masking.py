@@ -131,9 +131,8 @@ def hides(steps: Sequence[Step]) -> bool:
 
 def _holds_all(dtype: DType, steps: Sequence[Step]) -> bool:
     biases = [step for step in steps if step.op == "add"]
-    if len(biases) > 1 or any(
-        x.times != 1 or views.narrowest(x.side).dtype is not dtype for x in biases
-    ):
+    is_as_given = lambda x: x.times == 1 and views.narrowest(x.side).dtype is dtype
+    if len(biases) > 1 or not all(map(is_as_given, biases)):
         return False
     if hides(steps):
         return True

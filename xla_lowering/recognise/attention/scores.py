@@ -32,10 +32,8 @@ def product_behind(x: Value) -> Value | None:
     for node in seen:
         if node.op == "dot_general":
             return node
-        keeps_elements = node.op in POINTWISE or (
-            node.op == "view" and not node.layout.is_broadcast
-        )
-        if keeps_elements and len(seen) < _MOST_NODES:
+        is_moved = node.op == "view" and not node.layout.is_broadcast
+        if (is_moved or node.op in POINTWISE) and len(seen) < _MOST_NODES:
             seen += [each for each in node.operands if each not in seen]
     return None
 
@@ -88,9 +86,8 @@ def read_scores(x: Element, keys: Axes, places: Places, scale: float) -> Scores:
         return read_scores(inner, keys, places, -scale if op == "negate" else scale)
     if op in ("add", "subtract"):
         signs = (1, 1) if op == "add" else (1, -1) if own == [0] else (-1, 1)
-        return _biased(
-            read_scores(inner, keys, places, scale * signs[0]), sides[0], scale * signs[1]
-        )
+        scores = read_scores(inner, keys, places, scale * signs[0])
+        return _biased(scores, sides[0], scale * signs[1])
     if op == "select":
         if number is None:
             raise Miss("a mask fills its scores from an array")
@@ -100,9 +97,8 @@ def read_scores(x: Element, keys: Axes, places: Places, scale: float) -> Scores:
     expect(op == "multiply" or (op, own) == ("divide", [0]), f"its scores go through {op}")
     if number is not None:
         expect(number and math.isfinite(number), f"its scores are scaled by {number}")
-        return read_scores(
-            inner, keys, places, scale * float(number) ** (1 if op == "multiply" else -1)
-        )
+        factor = float(number) if op == "multiply" else 1 / float(number)
+        return read_scores(inner, keys, places, scale * factor)
     scores = read_scores(inner, keys, places, scale)
     is_unchanged = all(step.op == "select" and not step.fill for step in scores.steps)
     expect(is_unchanged, "an array scales its scores after their mask or bias")

@@ -36,10 +36,8 @@ class WeightedMean:
         self.products = [exit for exit in softmax.exits if exit.other]
         expect(softmax.beta and self.products, "its maximum is also that of other scores")
         self.scores = read_scores(softmax.logits, self.keys, algebra.places, softmax.beta)
-        is_lost = lambda fill: fill < _LOWEST <= fill / softmax.beta
-        expect(
-            not any(is_lost(x.fill) for x in self.scores.steps), "its fill overflows once scaled"
-        )
+        is_lost = any(x.fill < _LOWEST <= x.fill / softmax.beta for x in self.scores.steps)
+        expect(not is_lost, "its fill overflows once it is scaled")
         self.e = exp(softmax.x * softmax.beta)
         self._read_sums()
         self._read_masks()
@@ -67,9 +65,7 @@ class WeightedMean:
         """The values are what is summed along with the exponentials. So is a mask on those."""
         forms = [x.weights if x.is_a_gradient else x.form for x in self.softmax.exits]
         self._sums = [x for form in forms for x in form.inner_atoms if x.kind == "sum"]
-        summed = set(
-            filter(self._is_by_key, (x for s in self._sums for x in Form.of(s).inner_atoms))
-        )
+        summed = {x for each in self._sums for x in Form.of(each).inner_atoms if self._is_by_key(x)}
         masks, arrays = ([x for x in summed if x.kind == kind] for kind in ("mask", "array"))
         has_ties = any(x.of[0].value in self.algebra.region for x in masks)
         expect(not has_ties, "its maximum has a gradient, since the result depends on the shift")
@@ -134,9 +130,8 @@ class WeightedMean:
     def _terms_of(self, dscores: Form) -> tuple[Form, Form]:
         """Returns the g and the -g * y of the formula, if this is its `dscores`."""
         terms = {True: Form(), False: Form()}
-        for sums, factor in dscores.split(
-            lambda x: x.kind == "sum" and x.of[0] == self.width
-        ).items():
+        by_sum = dscores.split(lambda x: x.kind == "sum" and x.of[0] == self.width)
+        for sums, factor in by_sum.items():
             for x, _ in sums:
                 terms[self._is_by_key(x)] += (Form.of(x.of[1]) * factor).without(self._is_by_key)
         return terms[True], terms[False]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from xla_lowering.algebra.elements import Axes, Element, on_axes
-from xla_lowering.algebra.forms import Form
+from xla_lowering.algebra.forms import Form, exp, log, total
 from xla_lowering.algebra.reader import Algebra
 from xla_lowering.ir.dtypes import FLOATS
 from xla_lowering.ir.value import Value
@@ -32,6 +32,11 @@ def shift_in(exponent: Form, x: Form) -> tuple[float, Form]:
     return beta, rest / -beta if beta else rest
 
 
+def _is_a_finite_shift(x: Element) -> bool:
+    """logsumexp shifts by zero where the maximum is infinite."""
+    return x.value.op == "select" and x.operands[0].origin().value.op == "is_finite"
+
+
 class Exponentials(Algebra):
     def __init__(self, greatest: Value, axes: Axes) -> None:
         self.logits = Element.over(greatest.operands[0], axes)
@@ -49,12 +54,19 @@ class Exponentials(Algebra):
         self.beta = self.beta or beta
         return True
 
+    def is_logsumexp(self, node: Element, form: Form) -> bool:
+        """Whether it is a row's logsumexp, or the shift of one, which is never infinite."""
+        if not self.is_per_row(node):
+            return False
+        logsumexp = log(total(exp(self.x * (self.beta or 1)), self.columns))
+        return form.atoms == logsumexp.atoms or _is_a_finite_shift(node)
+
     def _is_a_bound(self, shift: Form) -> bool:
         if shift.atom.kind != "array" or not shift.agrees_with(Form.of(shift.atom)):
             return False
         element = shift.atom.of
         op, operands = element.value.op, element.operands
-        if op == "select" and operands[0].origin().value.op == "is_finite":  # As logsumexp has it.
+        if _is_a_finite_shift(element):
             operands = operands[1:2]
         elif op != "maximum":
             return element.value is self.greatest

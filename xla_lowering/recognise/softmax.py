@@ -14,9 +14,11 @@ from xla_lowering.ir.value import Value, make
 from xla_lowering.recognise.exponentials import Exponentials, on_rows
 from xla_lowering.recognise.finding import Found, Miss, formulas
 
+# Each composite's result, and its gradient for a cotangent.
+_Functions = dict[str, tuple[Form, Callable[[Form], Form]]]
 
-def _formulas(x: Form, classes: Axes) -> dict[str, tuple[Form, Callable[[Form], Form]]]:
-    """Returns each function's result, and its gradient for a cotangent."""
+
+def _formulas(x: Form, classes: Axes) -> _Functions:
     p = exp(x) / total(exp(x), classes)
     return {
         "softmax": (p, lambda g: p * (g - total(g * p, classes))),
@@ -32,35 +34,50 @@ def softmax(greatest: Value, users: Users) -> list[Found | Miss]:
 def _find(algebra: Exponentials, axes: Axes, users: Users) -> Iterator[Found | Miss]:
     found: dict[Value, Value] = {}
     power, functions, is_divided = None, {}, False
+    by_logsumexp, declined = set[Value](), None
     for node, form in algebra.follow(users, algebra.greatest):
+        if algebra.is_logsumexp(node, form) or by_logsumexp & {x.base for x in node.value.operands}:
+            by_logsumexp.add(node.value)
         if not algebra.beta or not algebra.has_columns(node.axes):
             continue
         if power is None:
-            power, functions = node, _formulas(algebra.x * algebra.beta, algebra.columns)
+            power, functions = node.value, _formulas(algebra.x * algebra.beta, algebra.columns)
+        if node.value in by_logsumexp:
+            if any(form.agrees_with(result) for result, _ in functions.values()):
+                declined = node.value
+            continue
         is_divided |= any(x.kind != "exp" and n < 0 for term in form.terms for x, n in term)
         if algebra.repeats_a_result(node.value):
             continue
-        along = tuple(map(axes.index, algebra.columns))
-        of = functools.partial(_composite, axes, along)
-        x = _logits(algebra, axes)
-        for op, (result, pull_back) in functions.items():
-            if form.agrees_with(result):
-                wide = x.dtype if x.dtype is node.value.dtype else F32
-                found[node.value] = node.filled(of(op, wide, x))
-            elif gradient := algebra.gradient(node, pull_back):
-                g, y = gradient.cotangent.spread(axes), of(op, x.dtype, x).value
-                wide = y.dtype if y.dtype is g.dtype else F32
-                found[node.value] = gradient.replacement(of(f"{op}_gradient", wide, g, y))
-            else:
-                continue
+        if (new := _replacement(algebra, axes, functions, node, form)) is not None:
+            found[node.value] = new
             algebra.close(node)
-            break
-    if found and power is not None and along[-1] - along[0] >= len(along):
+    along = [axes.index(axis) for axis in algebra.columns]
+    if found and along[-1] - along[0] >= len(along):
         yield Miss("its axes are not adjacent", algebra.inside)
-    elif found and power is not None:
-        yield Found(found | algebra.cancelled, algebra.inside, algebra.inputs, power.value)
-    elif is_divided and power is not None:
-        yield Miss("its total is not that of all its powers", algebra.inside, power.value)
+    elif found:
+        yield Found(found | algebra.cancelled, algebra.inside, algebra.inputs, power)
+    elif declined is not None:
+        reason = "it goes through a logsumexp, which differs for infinite and huge logits"
+        yield Miss(reason, algebra.inside, declined)
+    elif is_divided:
+        yield Miss("its total is not that of all its powers", algebra.inside, power)
+
+
+def _replacement(
+    algebra: Exponentials, axes: Axes, functions: _Functions, node: Element, form: Form
+) -> Value | None:
+    """Returns the composite's call, if the node is one of the functions or its gradient."""
+    of = functools.partial(_composite, axes, tuple(map(axes.index, algebra.columns)))
+    x = _logits(algebra, axes)
+    for op, (result, pull_back) in functions.items():
+        if form.agrees_with(result):
+            return node.filled(of(op, x.dtype if x.dtype is node.value.dtype else F32, x))
+        if gradient := algebra.gradient(node, pull_back):
+            g, y = gradient.cotangent.spread(axes), of(op, x.dtype, x).value
+            wide = y.dtype if y.dtype is g.dtype else F32
+            return gradient.replacement(of(f"{op}_gradient", wide, g, y))
+    return None
 
 
 def _logits(algebra: Exponentials, axes: Axes) -> Value:

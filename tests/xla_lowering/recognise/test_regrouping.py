@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax, nn
 from support import check, random
-from support.formulas import UNFUSED, with_gradients
+from support.formulas import UNFUSED, launches, with_gradients
 
 pytestmark = UNFUSED
 X, HOT = random((6, 10)), np.eye(6, 10, dtype="float32")
@@ -72,6 +72,41 @@ def test_a_softmax_beside_powers_with_another_shift():
         return others, (e := jnp.exp(2 * (x - greatest(x)))) / total(e)
 
     check(fn, X, np.full((6, 1), 1e9, "float32"))
+
+
+def finite_shift(x):
+    return lax.stop_gradient(jnp.where(jnp.isfinite(greatest(x)), greatest(x), 0))
+
+
+def by_hand(x):
+    shift = lax.stop_gradient(greatest(x))
+    return shift + jnp.log(total(jnp.exp(x - shift)))
+
+
+BY_LOGSUMEXP = {
+    "log_softmax": lambda x: x - nn.logsumexp(x, -1, keepdims=True),
+    "softmax": lambda x: jnp.exp(x - nn.logsumexp(x, -1)[:, None]),
+    "log_softmax by hand": lambda x: x - by_hand(x),
+    "softmax by hand": lambda x: jnp.exp(x - by_hand(x)),
+    "with a temperature": lambda x: jnp.exp(x / 2 - nn.logsumexp(x / 2, -1, keepdims=True)),
+    "a finite shift": lambda x: (e := jnp.exp(x - finite_shift(x))) / total(e),
+}
+
+
+@pytest.mark.parametrize("name", BY_LOGSUMEXP)
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, -1e30, 1e30, -1e9])
+def test_a_logsumexp_keeps_its_way_with_infinite_and_huge_logits(name, odd):
+    x = X.copy()
+    x[0], x[1, 3], x[2, :2] = odd, odd, odd
+    check(with_gradients(BY_LOGSUMEXP[name]), X, x)
+
+
+def test_a_softmax_is_found_beside_its_logsumexp():
+    def fn(x):
+        return nn.softmax(x), x - nn.logsumexp(x, -1, keepdims=True)
+
+    assert [x for x in launches(fn, X) if "Softmax" in x] == ["Softmax"]
+    check(fn, X)
 
 
 def test_quantised_weights_that_wrap():

@@ -105,6 +105,7 @@ def standardised(root, axis=-1, **options):
 NEARLY = [
     ("Adam", "its step is not", epsilon_in_the_root),
     ("softmax", "its total is not", lambda x, y, _: nn.softmax(x, where=y > 0)),
+    ("softmax", "through a logsumexp", lambda x, *_: x - nn.logsumexp(x, -1, keepdims=True)),
     ("a norm", "its root is not", standardised(lambda v: jnp.sqrt(v + 1e-5), ddof=1)),
     ("a norm", "an epsilon outside", standardised(lambda v: jnp.sqrt(v) + 1e-5)),
     ("a norm", "not along the last axes", standardised(lambda v: jnp.sqrt(v + 1e-5), 0)),

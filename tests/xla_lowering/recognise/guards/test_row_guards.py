@@ -209,7 +209,7 @@ test_rms_gradients = near_misses(
 )
 
 
-def clamped_norm(x, *, test=lambda v: v > 0, factors=(1, 2)):
+def clamped_norm(x, *, test=lambda v: v >= 0, factors=(1, 2)):
     variance = mean(x * x) - mean(x) ** 2
     rstd = lax.rsqrt(jnp.maximum(variance, 0) + 0.1)
     return (x - mean(x)) * jnp.where(test(variance), *(rstd * each for each in factors))
@@ -219,8 +219,8 @@ test_clamped_norm = near_misses(
     clamped_norm,
     "LayerNorm",
     [SQUARE],
-    each(test=[lambda v: v > 0.7, lambda v: v < 0, lambda v: v != 0, lambda v: v == 0])
-    + [{"test": lambda v: v != 0, "factors": (2, 1)}],
+    each(test=[lambda v: v > 0.7, lambda v: v > 0, lambda v: v < 0, lambda v: v == 0])
+    + [{"test": lambda v: v != 0, "factors": factors} for factors in ((1, 2), (2, 1))],
 )
 
 

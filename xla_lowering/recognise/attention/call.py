@@ -13,7 +13,7 @@ from xla_lowering.ir.dtypes import F32, DType
 from xla_lowering.ir.value import Type, Value, make_many
 from xla_lowering.recognise.attention.empty_rows import EmptyRows
 from xla_lowering.recognise.attention.fills import joined
-from xla_lowering.recognise.attention.masking import masking
+from xla_lowering.recognise.attention.masking import masking, unrounded
 from xla_lowering.recognise.attention.weighted_mean import WeightedMean
 
 
@@ -61,10 +61,10 @@ class Call:
         self.parts, self.heads, self.rows, first = parts, heads, heads.rows, parts[0]
         self.scores, self.width = first.scores, [first.width]
         sides = [[x.side.array(*heads, part.keys) for x in part.scores.steps] for part in parts]
-        steps = [x.on(joined(each, 4)) for x, *each in zip(self.scores.steps, *sides)]
+        self.steps = [x.on(joined(each, 4)) for x, *each in zip(self.scores.steps, *sides)]
         shape = (*map(size_of, heads), sum(size_of(part.keys) for part in parts))
         # The queries take a scale that is not known, and must not be rounded after it.
-        masks = masking(steps, shape, F32 if self.scores.factors else dtype)
+        masks = masking(self.steps, shape, F32 if self.scores.factors else dtype)
         self.dtype = masks.dtype
 
         def keys(part: WeightedMean) -> Value:
@@ -98,7 +98,9 @@ class Call:
 
     def statistics(self) -> list[Element]:
         """Returns each row's greatest score m, and its total of exp(score - m)."""
-        return [Element.over(x, self.rows) for x in self.empty.statistics(*self._statistics)]
+        greatest, total = self.empty.statistics(*self._statistics)
+        greatest = unrounded(greatest, self.steps, self.dtype)
+        return [Element.over(x, self.rows) for x in (greatest, total)]
 
     def gradients(
         self, dy: Element, y: Element | None

@@ -50,14 +50,13 @@ def in_a_band(k: Value, v: Value, shape: Shape, band: Band) -> Masked:
     return Masked(k, v, ops.full(shape, 0, k.dtype), yes.broadcast_to(shape), band, yes, yes)
 
 
-def hidden(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
-    """For fills that no score is as low as. `clears` says that their weights are set to zero."""
-    kept, bias, fill = logits
+def hidden(k: Value, v: Value, logits: Logits, fill: float, clears: bool) -> Masked:
+    """For a fill that no score is as low as. `clears` says that its weights are set to zero."""
+    kept, bias, _ = logits
     shown = kept & _counts(bias)
     keys = Masked(k, v, _finite(bias), shown, Band(), _any_key(kept), _any_key(shown))
-    if clears or ops.scalar_of(_counts(fill)):
-        keys.empty = "zero" if clears else "mean"
-        keys.fill = float(ops.scalar_of(fill) or -math.inf)
+    if clears or ops.scalar_of(_counts(logits.fill)):
+        keys.empty, keys.fill = "zero" if clears else "mean", fill
     return keys
 
 

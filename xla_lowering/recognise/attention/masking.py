@@ -72,7 +72,7 @@ class Stepwise:
         """`shape` is that of the scores."""
         logits = self._logits(self.steps, shape)
         if hides(self.steps):
-            return fills.hidden(k, v, logits, clears)
+            return fills.hidden(k, v, logits, max(_fills(self.steps), default=-math.inf), clears)
         is_by_key = not any(logits.kept.layout.strides[2:4])
         return (fills.in_place if is_by_key else fills.doubled)(k, v, logits, clears)
 
@@ -152,6 +152,17 @@ def _rounded(dtype: DType, number: float) -> float:
             return math.copysign(math.inf, number)
     highest = float(ml_dtypes.finfo(dtype.numpy).max)
     return float(np.array(np.clip(number, -highest, highest), dtype.numpy))
+
+
+def unrounded(greatest: Value, steps: Sequence[Step], dtype: DType) -> Value:
+    """Returns the rows' maxima with the program's own fill, where the op had it in bfloat16."""
+    shown = [x for x in steps if x.op == "add"] if hides(steps) else steps
+    for mask in filter(None, map(_as_mask, shown)):
+        if dtype is BF16 and (rounded := _rounded(dtype, mask.fill)) != mask.fill:
+            score = greatest - rounded  # An added fill leaves one.
+            is_filled = ops.apply("abs", score) < -rounded / 1024  # No other bfloat16 is so near.
+            greatest = ops.select(is_filled, score + mask.fill, greatest)
+    return greatest
 
 
 def _apart(bias: Value, fill: float) -> Value:

@@ -229,6 +229,22 @@ def test_rows_that_are_wholly_masked(fn, monkeypatch):
         np.testing.assert_allclose(a[np.isfinite(b)], b[np.isfinite(b)], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("fill", [-1e4, -1e9, -1e30, -2.38e38])
+@pytest.mark.parametrize("mask", ["where", "added", "by key", "causal"])
+def test_the_maximum_of_a_masked_row_is_the_programs_own_fill(mask, fill, dtype):
+    def fn(q, k, v, kept):
+        s = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type="float32")
+        kept = {"by key": kept[:2, None, None], "causal": causal(q, 2)}.get(mask, kept)
+        s = s + jnp.where(kept, 0, fill) if mask == "added" else jnp.where(kept, s, fill)
+        return mix(nn.softmax(s), v), greatest(s)
+
+    args = *(x / np.asarray(4, dtype) for x in small(dtype)[:3]), np.tri(12, k=-1, dtype=bool)
+    assert attentions(fn, *args)
+    ours, theirs = (run_on(x, fn, *args)[1] for x in (npu(), jax.devices("cpu")[0]))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_large_scores_in_bfloat16(name):
     dy, q, *rest = small("bfloat16")

@@ -96,6 +96,8 @@ class Interpreter:
             result = evaluate(node, *operands, dtype=dtype)
             if node.op == "divide":
                 self.largest = max(self.largest, abs(result[np.isfinite(result)]).max(initial=0))
+            if node.op == "add" and node.dtype in (dtypes.F32, dtypes.BF16):  # Two fills overflow.
+                return np.where(np.isinf(result.astype(np.float32)), result * np.inf, result)
             return result
         if node.op == "repeat":
             (body,), count = node.attrs["regions"], len(node.attrs["outputs"])

@@ -51,6 +51,8 @@ class EmptyRows:
 
     def result(self, y: Value) -> Value:
         empty, v = self.keys.empty, self.keys.v
+        if empty == "zero" and self.gives_nan and not ops.is_zero(self.keys.bias):
+            return ops.select_in_order(self.keys.attends | self.keys.has_scores, y, 0)
         if empty != "mean":
             return ops.select_in_order(self.keys.attends, y, math.nan if empty == "nan" else 0)
         if self.has_gradient or self._decodes_a_long_cache():

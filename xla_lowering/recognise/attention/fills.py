@@ -69,7 +69,7 @@ def in_place(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
     keys = Masked(zeroed(k), v, bias, shown, Band(), _any_key(kept), _any_key(shown))
     keys.key_gradient = zeroed
     if clears:
-        keys.v, keys.value_gradient = zeroed(v), zeroed
+        keys.v, keys.value_gradient, keys.empty = zeroed(v), zeroed, "zero"
     return keys
 
 
@@ -80,6 +80,7 @@ def doubled(k: Value, v: Value, logits: Logits, clears: bool) -> Masked:
         shown=joined([~kept & _counts(fill), kept & _counts(bias)], 4),
         has_scores=_any_key(kept),
         attends=_any_key(ops.select(kept, _counts(bias), _counts(fill))),
+        empty="zero" if clears else "nan",
     )
 
 

@@ -245,6 +245,22 @@ def test_the_maximum_of_a_masked_row_is_the_programs_own_fill(mask, fill, dtype)
     np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-5)
 
 
+@pytest.mark.parametrize("fill", [-1e4, np.finfo("float32").min, -np.inf])
+@pytest.mark.parametrize("low", [np.finfo("float32").min, -np.inf])
+@pytest.mark.parametrize("shape", [(2, 1, 1, 12), (12, 12)])
+def test_cleared_weights_in_rows_that_a_bias_empties(shape, low, fill):
+    """Such a row is zero if the mask hides it all, and NaN otherwise."""
+
+    def fn(q, k, v, kept, shown):
+        s = jnp.where(kept, product(q, k), fill) + jnp.where(shown, 0, low)
+        return mix(jnp.where(kept, nn.softmax(s), 0), v)
+
+    kept = np.tri(math.prod(shape[:-1]), 12, -1, bool).reshape(shape)
+    args = *small()[:3], kept, np.tri(4, 12, -1, bool)[:, None]
+    assert attentions(fn, *args)
+    check(fn, *args, tol=2e-5)
+
+
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_large_scores_in_bfloat16(name):
     dy, q, *rest = small("bfloat16")

@@ -45,7 +45,7 @@ class _Losses(Exponentials):
             by_class = [x for x in form.atoms if self.has_columns(x.axes)] if form else []
             return form if by_class and all(map(self.labels, by_class)) else None
         dense = self.dense(node) if node.op in ("gather", "result") else None
-        return None if dense is None else self.read(element.of(dense))
+        return super().function(element, depth) if dense is None else self.read(element.of(dense))
 
     def goes_on(self, node: Value) -> bool:
         if node.op != "gather" or (dense := self.dense(node)) is None or dense.base.op != "reduce":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from xla_lowering.algebra.elements import Axes, Element, on_axes
-from xla_lowering.algebra.forms import Form, exp, log, total
+from xla_lowering.algebra.forms import Form, atom, exp, log, total
 from xla_lowering.algebra.reader import Algebra
 from xla_lowering.ir.dtypes import FLOATS
 from xla_lowering.ir.value import Value
@@ -53,6 +53,15 @@ class Exponentials(Algebra):
             return False
         self.beta = self.beta or beta
         return True
+
+    def function(self, element: Element, depth: int) -> Form | None:
+        """A mask of whole rows of powers stays an atom. As a factor, it would not hide a NaN."""
+        if element.value.op != "select" or not self.is_own(element.value):
+            return None
+        test, *sides = element.operands
+        atoms = (x for side in sides for x in self.read(side).atoms)
+        has_powers = any(x.kind == "exp" and self.has_columns(x.axes) for x in atoms)
+        return atom("array", element) if has_powers and self.is_per_row(test.origin()) else None
 
     def is_logsumexp(self, node: Element, form: Form) -> bool:
         """Whether it is a row's logsumexp, or the shift of one, which is never infinite."""

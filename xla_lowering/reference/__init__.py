@@ -38,10 +38,12 @@ def verify_formula(name: str, replacements: Mapping[Value, Value], free: Collect
         values = (interpreter := Interpreter()).run(graph, arrays)
         if interpreter.largest > _LARGEST:  # The program's own arithmetic may have overflowed.
             continue
-        noisy = [_with_noise(rng, graph, arrays) for _ in range(2)]
+        noisy = list[list[np.ndarray]]()
         for i, node in enumerate(replacements):
             expected, actual = values[i], values[len(replacements) + i]
-            if not _agrees(actual, expected, [each[i] for each in noisy]):
+            if not noisy and not _agrees(actual, expected, [expected]):
+                noisy = [_with_noise(rng, graph, arrays) for _ in range(4)]
+            if noisy and not _agrees(actual, expected, [each[i] for each in noisy]):
                 raise WrongFormula(
                     f"{name} was found at {node.source}, but what replaces this {node.op} "
                     f"differs from it:\n{actual}\nwhere the program gives\n{expected}"
@@ -82,7 +84,8 @@ def _with_noise(
     """Returns the results once the inputs and the constants have been moved by their rounding."""
 
     def moved(x: np.ndarray, by: float = _LEAST_NOISE) -> np.ndarray:
-        return x * (1 + by * rng.choice([-1, 1], x.shape)) if x.dtype.kind in "fc" else x
+        shares = rng.choice([-1, 1], x.shape) * rng.uniform(0.5, 1, x.shape)  # Equal ones cancel.
+        return x * (1 + by * shares) if x.dtype.kind in "fc" else x
 
     def constant(node: Value, x: np.ndarray) -> np.ndarray:
         is_rounded = node.dtype.is_float and not node.shape and float(x) % 0.5

@@ -15,6 +15,7 @@ from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import Rules, Value
 from xla_lowering.reference.composites import COMPOSITES, contract
 
+_FILLS = -1e27  # What is lower is a mask's fill, and so absorbs and overflows as in its own type.
 _DECOMPOSED = "gather", "scatter", "pad"
 _REDUCTIONS: dict[str, Any] = {"add": np.sum, "multiply": np.prod, "and": np.all, "or": np.any}
 _REDUCTIONS |= {"maximum": np.max, "minimum": np.min}
@@ -96,8 +97,8 @@ class Interpreter:
             result = evaluate(node, *operands, dtype=dtype)
             if node.op == "divide":
                 self.largest = max(self.largest, abs(result[np.isfinite(result)]).max(initial=0))
-            if node.op == "add" and node.dtype in (dtypes.F32, dtypes.BF16):  # Two fills overflow.
-                return np.where(np.isinf(result.astype(np.float32)), result * np.inf, result)
+            if node.op in ("add", "multiply") and node.dtype in (dtypes.F32, dtypes.BF16):
+                return np.where(result < _FILLS, result.astype(node.dtype.numpy), result)
             return result
         if node.op == "repeat":
             (body,), count = node.attrs["regions"], len(node.attrs["outputs"])

@@ -74,6 +74,46 @@ def test_a_softmax_beside_powers_with_another_shift():
     check(fn, X, np.full((6, 1), 1e9, "float32"))
 
 
+def normalised(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt(total(centred**2) / 10 + 1e-5)
+
+
+def at_labels(x):
+    return jnp.take_along_axis(x, jnp.arange(6)[:, None], -1)
+
+
+OF_ROWS = {
+    "softmax": nn.softmax,
+    "log_softmax": nn.log_softmax,
+    "layer norm": lambda x: normalised(x) * X[0],
+    "RMS norm": lambda x: x * lax.rsqrt(total(x * x) / 10 + 1e-5) * X[0],
+    "silu": nn.silu,
+    "gelu": nn.gelu,
+    "SwiGLU": lambda x: nn.silu(x[:, :5]) * x[:, 5:],
+    "a loss by a one-hot": losses,
+    "a loss by labels": lambda x: -at_labels(nn.log_softmax(x)),
+    "a loss by logsumexp": lambda x: nn.logsumexp(x, -1, keepdims=True) - at_labels(x),
+    "attention": lambda x: nn.softmax(x @ X.T) @ X,
+}
+
+
+@pytest.mark.parametrize("name", OF_ROWS)
+@pytest.mark.parametrize("fill", [-np.inf, np.nan])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_masks_still_hide_the_rows_that_are_nan(name, fill, dtype):
+    def fn(x, first, second):
+        rows = jnp.where(second, jnp.where(first, x.astype("float32"), 0), fill)
+        return jnp.where(second, OF_ROWS[name](rows), 0)
+
+    def both(x, *masks):
+        y, pull_back = jax.vjp(lambda x: fn(x, *masks), x)
+        return y, y.sum(), pull_back(X[:, : y.shape[1]]), pull_back(jnp.ones_like(y))
+
+    rows = np.arange(6)[:, None]
+    check(both, X.astype(dtype), rows > 0, rows % 3 > 0, tol=1e-4 if dtype == "float32" else 4e-3)
+
+
 def finite_shift(x):
     return lax.stop_gradient(jnp.where(jnp.isfinite(greatest(x)), greatest(x), 0))
 

@@ -101,11 +101,8 @@ def _parts(x: Value, axes: Axes) -> tuple[Quantisation | None, list[Value]]:
         zeros = algebra.scales(-zero if is_added else zero, F32) if zero else []
         if zeros is None or len(zeros) > 1 or any(divides for _, divides in zeros):
             continue
-        arrays = [
-            algebra.variable,
-            zeros[0][0] if zeros else Element(ops.constant(zero.constant, F32)),
-            *(each for each, _ in scales),
-        ]
+        zero_point = zeros[0][0] if zeros else Element(ops.constant(zero.constant, F32))
+        arrays = [algebra.variable, zero_point, *(each for each, _ in scales)]
         form = Quantisation(is_added, tuple(divides for _, divides in scales))
         return form, [each.spread(axes).reshape(*x.shape) for each in arrays]
     return None, []

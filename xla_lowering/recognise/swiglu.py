@@ -24,9 +24,8 @@ class _Gated(Algebra):
         gate, width = self.variable, size_of(self.columns)
         self.up = self.read(gate._replace(offset=gate.offset + width))
         # The operators take the two as one array, which has nothing else.
-        self.both = gate._replace(value=gate.value, offset=0)
-        self.is_half = len(self.columns) == 1 and gate.value.size >= gate.offset + 2 * start.size
-        self.is_half = self.is_half and self.both == members(gate.value, axes, False)[0]
+        has_room = len(self.columns) == 1 and gate.value.size >= gate.offset + 2 * start.size
+        self.is_half = has_room and gate._replace(offset=0) == members(gate.value, axes, False)[0]
 
     def function(self, element: Element, depth: int) -> Form | None:
         if element.value.attrs.get("gate") != "silu":

@@ -92,16 +92,13 @@ class _Loop:
 
     def run(self, size: int) -> dict[Value, Value]:
         length = self.query.extent
-        totals = [
-            ops.full([a.extent for a in self._order(x)], 0, self._dtype(x)) for x in self.ends
-        ]
+        orders = {x: self._order(x) for x in self.ends}
+        totals = [ops.full([a.extent for a in orders[x]], 0, self._dtype(x)) for x in self.ends]
         step = lambda i, *totals: self._step(i * size, size, totals)
         totals = control.for_loop(length // size, step, totals)
         if rest := length % size:
             totals = self._step(ops.constant(length - rest, I32), rest, totals)
-        return {
-            x.value: x.filled(Element.over(y, self._order(x))) for x, y in zip(self.ends, totals)
-        }
+        return {x.value: x.filled(Element.over(y, orders[x])) for x, y in zip(self.ends, totals)}
 
     def _step(self, start: Value, count: int, totals: Sequence[Value]) -> list[Value]:
         shape = lambda axes: tuple(count if x == self.query else x.extent for x in axes)

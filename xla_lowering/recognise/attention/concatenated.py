@@ -62,7 +62,5 @@ def _is_within(view: Value, axis: int, spans: list[tuple[int, int]]) -> bool:
 
 
 def _is_padded(x: Value, depth: int = 3) -> bool:
-    is_pointwise = depth > 0 and x.op in POINTWISE
-    return x.op in ("pad", "concatenate") or (
-        is_pointwise and any(_is_padded(y, depth - 1) for y in x.operands)
-    )
+    operands = x.operands if depth and x.op in POINTWISE else ()
+    return x.op in ("pad", "concatenate") or any(_is_padded(y, depth - 1) for y in operands)

@@ -189,10 +189,8 @@ class _Attention:
                     replacements[end.value] = summed_to(end, new[0])
         # The queries have one gradient for all the keys, so the program must add its parts.
         for dq, exits in zip(dqs, of_queries):
-            is_one_each = [
-                part for part in call.parts for x in part.products if x in exits
-            ] == call.parts
-            if is_one_each and (found := self.algebra.total_of(exits)):
+            owners = [part for part in call.parts for x in part.products if x in exits]
+            if owners == call.parts and (found := self.algebra.total_of(exits)):
                 replacements[found[0].value] = summed_to(found[0], dq) * found[1]
         return replacements
 

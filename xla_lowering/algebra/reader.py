@@ -353,7 +353,7 @@ class Algebra:
     def inputs(self) -> set[Value]:
         """The arrays of which the forms assume nothing."""
         is_atom = lambda x: self.forms[x].atoms == atom("array", x).atoms
-        assumed = {x.value for x in self.forms if not is_atom(x)} | self.inside
+        assumed = {x.value for x in self.forms if not is_atom(x)} | self.inside | self._loose
         free = {x.value for x in self.forms if x.value.dtype in FLOATS} - assumed
         return {x for x in free if x.op != "constant"} | {self.variable.value}
 

@@ -29,9 +29,6 @@ class Miss(Exception):
     nodes: Collection[Value] = ()
     step: Value | None = None  # It is no miss if another formula replaces this node.
 
-    def __str__(self) -> str:
-        return self.reason
-
 
 def expect(holds: object, reason: str) -> None:
     if not holds:

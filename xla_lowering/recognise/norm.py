@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 
 from xla_lowering.algebra.elements import Axes, Element, on_axes, size_of
@@ -41,14 +42,13 @@ class Norm(Algebra):
 
     def function(self, element: Element, depth: int) -> Form | None:
         """JAX halves the clamp's gradient at a tie. But a variance of 0 has no gradient anyway."""
-        test, *numbers = element.operands if element.value.op == "select" else [element]
-        sides = test.origin().operands if numbers and test.origin().value.op == "eq" else []
-        is_a_tie = any(x.origin().value.op == "maximum" for x in sides)
-        if not is_a_tie or any(ops.scalar_of(x.value) is None for x in numbers):
+        test, *sides = element.operands if element.value.op == "select" else [element]
+        if not sides or not _is_a_clamps_slope(test.origin().value, *sides):
             return None
-        difference = self.read(sides[0]) - self.read(sides[1])
-        is_the_variance = any(difference.agrees_with(self.unsigned[0] * s) for s in (1, -1))
-        return self.read(numbers[is_the_variance]) if is_the_variance or not difference else None
+        difference = operator.sub(*map(self.read, test.origin().operands))
+        signs = [s for s in (-1, 0, 1) if difference.agrees_with(self.unsigned[0] * s)]
+        holds = signs == [-1 if test.origin().value.op == "lt" else 0]
+        return self.read(sides[0 if holds else 1]) if signs else None
 
     def divides(self, users: Users) -> bool:
         """Whether each row is divided by a sum in brackets, as in any norm."""
@@ -59,6 +59,15 @@ class Norm(Algebra):
     def pull_back(self, weight: Form, g: Form) -> Form:
         g, unit = g * weight, self.unit
         return self.rstd * (g - unit * self.mean(g * unit) - self.mean(g) * self.centred)
+
+
+def _is_a_clamps_slope(test: Value, *sides: Element) -> bool:
+    """JAX 0.10 compares the maximum with its operands, and 0.12 compares those with each other."""
+    a, b = (x.origin().value for x in sides)
+    if test.op == "lt" and b.op == "select":
+        return [ops.scalar_of(x) for x in (a, *b.operands[1:])] == [1, 0.5, 0]
+    is_a_tie = test.op == "eq" and any(x.base.op == "maximum" for x in test.operands)
+    return is_a_tie and all(ops.scalar_of(x) is not None for x in (a, b))
 
 
 @formulas("a norm", "rsqrt", "sqrt", "power")
@@ -150,7 +159,8 @@ class _Search:
         partners = [x for user in self.users[y.value] if user.op in to_come for x in user.operands]
         variables = [y.of(x) for x in partners if x is not y.value and ops.scalar_of(x) is None]
         if not any(map(self._is_a_vector, variables)):
-            self.algebra.name(node)
+            if node.value.op != "divide":  # JAX 0.12 writes a quotient's gradient in the quotient.
+                self.algebra.name(node)
             self.algebra.close(node)
         if len(affine) > len(self.affine) or not self.affine:
             self.result_type, self.affine = y.value.dtype, affine

@@ -51,11 +51,15 @@ X, DY = random((6, 40)) * 3, random((6, 40), seed=1)
 @pytest.mark.parametrize("name", SILU | GELU)
 def test_spellings(name, dtype):
     fn, args = (SILU | GELU)[name], (DY.astype(dtype), X.astype(dtype))
-    expected = ["Silu", "SiluBackward"] if name in SILU else ["GeluV2", "GeluBackwardV2"]
-    assert launches(with_gradients(fn), *args) == expected
     exact = run_on(jax.devices("cpu")[0], with_gradients(fn), *(x.astype("float32") for x in args))
     expected = jax.tree.map(lambda x: x.astype(dtype), exact)
     assert_same(run_on(npu(), with_gradients(fn), *args), expected, max(1e-4, jnp.finfo(dtype).eps))
+    if jax.__version_info__ >= (0, 12) and name in ("ndtr", "the normal distribution"):
+        pytest.xfail("JAX 0.12 writes ndtr as polynomials")
+    if jax.__version_info__ >= (0, 12) and (name, dtype) == ("erfc", "float32"):
+        pytest.xfail("in float32, JAX 0.12 takes exp(-x^2) apart bit by bit")
+    operators = ["Silu", "SiluBackward"] if name in SILU else ["GeluV2", "GeluBackwardV2"]
+    assert launches(with_gradients(fn), *args) == operators
 
 
 OTHERS = {

@@ -99,11 +99,8 @@ def as_band(test: Value, holds: bool) -> Band | None:
         # By distance, from that of the first key behind the last query.
         edge = np.concatenate([seen[:0:-1, 0], seen[0]])
         (places,) = np.nonzero(edge)
-        if (
-            not places.size
-            or not edge[places[0] : places[-1]].all()
-            or (seen[1:, 1:] != seen[:-1, :-1]).any()
-        ):
+        is_one_run = places.size and edge[places[0] : places[-1]].all()
+        if not is_one_run or (seen[1:, 1:] != seen[:-1, :-1]).any():
             return None
         return Band(*(int(place) + 1 - len(seen) for place in places[[0, -1]]))
     if test.base.op not in ("lt", "le"):

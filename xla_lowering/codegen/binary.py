@@ -1,0 +1,13 @@
+from __future__ import annotations
+
+from typing import NamedTuple
+
+SYMBOL = "kernel"
+
+
+class Binary(NamedTuple):
+    """A kernel's machine code, for a card or for the simulator. Its entry is `SYMBOL`."""
+
+    image: bytes
+    uses_cube: bool = False
+    workspace: int = 0  # The bytes that each block needs.

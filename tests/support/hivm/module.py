@@ -53,25 +53,26 @@ class Module:
     def array_count(self):
         return len(self._dtypes) - 2
 
-    def launch(self, arrays, blocks):
-        """Runs every block on contiguous arrays, which change in place."""
-        tally, workspace = Tally(), poisoned(self.workspace * blocks)
-        for block in range(blocks):
-            self.run_block(arrays, workspace, block, blocks, tally)
-        return tally
-
-    def run_block(self, arrays, workspace, block, blocks, tally):
+    def launch(self, arrays, blocks, workspace=None):
+        """Runs every block on contiguous arrays, which change in place, and returns a Tally."""
         if len(arrays) != self.array_count or not all(x.flags.c_contiguous for x in arrays):
             raise ValueError(f"the kernel takes {self.array_count} contiguous arrays")
-        lock = np.empty(0, np.uint8)
+        if workspace is None:
+            workspace = poisoned(self.workspace * blocks)
+        lock, tally = np.empty(0, np.uint8), Tally()
         memories = [x.reshape(-1).view(np.uint8) for x in (lock, workspace, *arrays)]
-        memrefs = [in_global_memory(memory, dtype) for memory, dtype in zip(memories, self._dtypes)]
+        arguments = [0, *map(in_global_memory, memories, self._dtypes), blocks, 1, 1]
+        with np.errstate(all="ignore"):
+            for block in range(blocks):
+                self._run_block(block, arguments, tally)
+        return tally
+
+    def _run_block(self, block, arguments, tally):
         signals = collections.Counter()
         cores, runs = [], []
         for run, sub_block in self._cores:
             cores.append(Core(block, sub_block, signals, tally))
-            runs.append(run({}, cores[-1], [0, *memrefs, blocks, 1, 1]))
-        with np.errstate(all="ignore"):
-            sync.take_turns(runs)
+            runs.append(run({}, cores[-1], arguments))
+        sync.take_turns(runs)
         for core in cores:
             core.finish()

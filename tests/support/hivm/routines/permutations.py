@@ -36,6 +36,16 @@ def _transpose(core, source, target, scratch=None):
     core.count(target, target.width if scalar else 0)
 
 
+@routine(rf"transpose_3d_with_last_axis_{ANY}")
+def _transpose_each_plane(core, source, target, scratch=None):
+    def plane(view, index):
+        offset = view.offset + index * view.strides[1]
+        return view._replace(offset=offset, sizes=view.sizes[::2], strides=view.strides[::2])
+
+    for index in range(source.sizes[1]):
+        _transpose(core, plane(source, index), plane(target, index), scratch)
+
+
 @routine(rf"transpose_3d_without_last_axis_{ANY}")
 def _swap_outer_axes(core, source, target):
     scalar = not (source.suits_vectors and target.suits_vectors)

@@ -10,7 +10,7 @@ from xla_lowering.decompose import parts, sliding_windows
 from xla_lowering.decompose.bodies import bound, map_body
 from xla_lowering.decompose.scan import direction_of, scan, scan_as_tree
 from xla_lowering.decompose.sliding_windows import Combine
-from xla_lowering.decompose.tables import canonicalises, decomposes, expands
+from xla_lowering.decompose.tables import canonicalises, decomposes
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.attributes import Window, result_shape
 from xla_lowering.ir.graph import monoid_of, remake
@@ -55,11 +55,6 @@ def reduce_without_pooling(x: Value, kind: str, window: Window) -> Value:
     return sliding_windows.reduce(x.astype(dtypes.F32) if rounds else x, kind, window).astype(
         x.dtype
     )
-
-
-@expands("pool")
-def pool(out: Value, x: Value, *, kind: str, window: Window) -> Value:
-    return reduce_without_pooling(x, kind, window)
 
 
 def _skipping_absent(combine: Combine) -> Combine:

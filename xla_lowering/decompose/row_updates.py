@@ -9,10 +9,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from xla_lowering.decompose import row_order
+from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import control, ops
-from xla_lowering.ir.dtypes import I32
+from xla_lowering.ir.dtypes import BOOL, F32, I32, U32
 from xla_lowering.ir.ops import index_add
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.value import Value, make
 
 # From the old elements of all targets, and then their updates, to the new elements.
 Combine = Callable[..., Sequence[Value]]
@@ -136,6 +137,27 @@ def update_associatively(
     index, order = _sorted(rows, length)
     totals = _scan_runs(index, [ops.take(each, order, 1) for each in updates], combine)
     return update_distinct(xs, _ends_of_runs(index, length), totals, combine)
+
+
+def keep_extreme(kind: str, x: Value, rows: Rows, updates: Value) -> Value:
+    """The maximum or the minimum, by way of int32 keys, for which a kernel has an atomic store."""
+    is_float, flip = x.dtype.is_float, 0 if kind == "maximum" else -1
+    top = I32.lowest if x.dtype is U32 else 0
+
+    def key(y: Value) -> Value:
+        if not is_float:
+            return y.astype(I32) ^ top ^ flip
+        return ops.select(y.eq(y), ops.total_order_key(y.astype(F32)) ^ flip, I32.highest)
+
+    kept = ops.select(rows.kept[:, None], key(updates), I32.lowest)
+    best = make("index_max", [key(x), rows.index, kept], I32, x.shape) ^ flip
+    return (ops.mirror(best).bitcast(F32) if is_float else best ^ top).astype(x.dtype)
+
+
+@decomposes("index_max")
+def index_max(out: Value, x: Value, index: Value, updates: Value) -> Value:
+    rows = Rows(index, ops.full(index.shape, True, BOOL))
+    return update_associatively([x], rows, [updates], lambda a, b: [ops.maximum(a, b)])[0]
 
 
 def update_in_turn(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from xla_lowering.decompose import sliding_windows
 from xla_lowering.decompose.bodies import bound, map_body
-from xla_lowering.decompose.tables import decomposes, expands
+from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import control, dtypes, ops
 from xla_lowering.ir.attributes import Window
 from xla_lowering.ir.graph import Graph, monoid_of, same
@@ -100,11 +100,6 @@ def unpool_by_comparing(x: Value, source: Value, kind: str, window: Window) -> V
     # As in JAX on a CPU or GPU, the padding is the identity, and can be chosen.
     zero, fill = ops.constant(0, source.dtype), ops.identity(kind, x.dtype)
     return _select_and_scatter(x, source, zero, window, _keeps(kind), Value.__add__, fill)
-
-
-@expands("unpool")
-def unpool(out: Value, x: Value, source: Value, *, kind: str, window: Window) -> Value:
-    return unpool_by_comparing(x, source, kind, window)
 
 
 def _extremum_of(select: Graph) -> str | None:

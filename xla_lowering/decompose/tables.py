@@ -6,5 +6,3 @@ from xla_lowering.ir.value import Rules
 canonicalises = Rules()
 # Each structured op, in primitives.
 decomposes = Rules()
-# A primitive that the library has whole, in those that fuse. These are for the host's kernels.
-expands = Rules()

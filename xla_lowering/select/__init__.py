@@ -86,12 +86,20 @@ def _clearly_cheapest(target: Target, node: Value, candidates: Sequence[Value]) 
 def _seconds(target: Target, node: Value, candidate: Value) -> float:
     """Returns the card's time for one way to compute `node`, once all its ops are selected."""
     results = candidate.operands if candidate.op == "bundle" else [candidate]
-    graph = extract([x.base for x in node.operands], results)
+    return library_seconds(target, extract([x.base for x in node.operands], results), launch=0)
+
+
+def on_the_library(graph: Graph, target: Target) -> Graph:
+    return select(lower_structured(graph, target, lambda _: None), target)
+
+
+def library_seconds(target: Target, graph: Graph, launch: float | None = None) -> float:
+    """Returns a graph's time with no generated kernel. By default the host's launches count too."""
     try:
-        graph = select(lower_structured(graph, target, lambda _: None), target)
+        graph = on_the_library(graph, target)
     except Unsupported:
         return math.inf
-    return sum(costs.seconds(target, x) for x in graph.nodes if x.op == "call")
+    return costs.total(target, graph, target.chip.launch if launch is None else launch)
 
 
 def absorb_biases(graph: Graph, target: Target) -> Graph:
@@ -104,7 +112,7 @@ def select(graph: Graph, target: Target) -> Graph:
     choose = functools.partial(costs.cheapest, target)
     graph = Pass(selects.given(target).then(hoists), finish=dense, choose=choose)(graph)
     _check(graph, target)
-    if target.is_host or (exposed := expose_copies(graph, target.chip)) is graph:
+    if (exposed := expose_copies(graph, target.chip)) is graph:
         return graph
     return Pass(hoists, finish=dense)(exposed)  # This shares them too.
 

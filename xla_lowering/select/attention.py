@@ -11,7 +11,6 @@ import numpy as np
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Band
 from xla_lowering.ir.dtypes import BF16, BOOL, F32, I8, I32
-from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Value, bundle
 from xla_lowering.program import Real
@@ -26,7 +25,6 @@ from xla_lowering.target.operators.attention import (
 )
 
 _MOST_QUERIES = 8  # In decoding.
-_FEWEST_ON_THE_HOST = 1 << 19  # Scores.
 _TRIANGLE = 2048  # The side of the mask that stands for any band.
 
 
@@ -177,15 +175,3 @@ def _arrangements(operands: Sequence[Value]) -> Iterator[tuple[_Heads, Sequence[
 
 def _shaped(results: Sequence[Value], outputs: Outputs) -> Value:
     return bundle([x.reshape(*of.shape) for x, of in zip(results, outputs)])
-
-
-def pays_on_the_host(graph: Graph) -> bool:
-    """Whether it may have attention that the simulator's operator does faster than kernels."""
-    if "dot_general" not in graph.ops:
-        return False
-    weights = {
-        x.size for x in graph.nodes if x.op == "exponential" and x.size >= _FEWEST_ON_THE_HOST
-    }
-    products = [x for x in graph.nodes if x.op == "dot_general"]
-    weights &= {x.size for x in products} & {y.size for x in products for y in x.operands}
-    return bool(weights) or any(map(pays_on_the_host, graph.regions))

@@ -12,7 +12,6 @@ from xla_lowering.ir.value import Value, bundle
 from xla_lowering.program import Real
 from xla_lowering.select.library import Out, call, call_elementwise, call_many, contiguous
 from xla_lowering.select.tables import offers
-from xla_lowering.target import Target
 
 # The operator, and what it takes after its tensors.
 _GATED = {
@@ -31,10 +30,9 @@ _ALONG = {
 }
 
 
-@offers.asking("logistic")
-def logistic(target: Target, out: Value, x: Value) -> Value | None:
-    suits = x.dtype in FLOATS and not target.is_host
-    return _pointwise("aclnnSigmoid", [x]) if suits else None
+@offers("logistic")
+def logistic(out: Value, x: Value) -> Value | None:
+    return _pointwise("aclnnSigmoid", [x]) if x.dtype in FLOATS else None
 
 
 @offers("gated", "gated_gradient")

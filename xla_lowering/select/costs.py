@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from xla_lowering.ir.graph import CreatedBefore, reachable
+from xla_lowering.ir.graph import CreatedBefore, Graph, reachable
+from xla_lowering.ir.loop import trips_of
 from xla_lowering.ir.value import Value
 from xla_lowering.program import Real, Scalar
 from xla_lowering.select.library import Slot
@@ -48,6 +49,13 @@ def seconds(target: Target, call: Value) -> float:
     """The card's time. The host's does not count: a graph replays the launches without it."""
     operator, arguments = call.attrs["operator"], described(call, call.attrs["arguments"])
     return math.inf if target.refusal(operator, arguments) else target.seconds(operator, arguments)
+
+
+def total(target: Target, graph: Graph, launch: float) -> float:
+    """Returns the time of a graph's calls. A loop counts once, unless its trips are known."""
+    calls = sum(seconds(target, x) + launch for x in graph.nodes if x.op == "call")
+    regions = [(x, each) for x in graph.nodes for each in x.attrs.get("regions", ())]
+    return calls + sum((trips_of(x) or 1) * total(target, each, launch) for x, each in regions)
 
 
 def cheapest(target: Target, node: Value, candidates: Sequence[Value]) -> Value:

@@ -1,12 +1,32 @@
-"""index_add."""
+"""index_add, and the scatters that a kernel can do by atomic stores."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from xla_lowering.decompose.bodies import bound
+from xla_lowering.decompose.row_updates import Rows, keep_extreme
+from xla_lowering.decompose.scatter import by_rows
 from xla_lowering.ir import ops
+from xla_lowering.ir.graph import Graph, monoid_of
 from xla_lowering.ir.value import Value
 from xla_lowering.select.library import In, as_signed, call, scalar
-from xla_lowering.select.tables import selects
+from xla_lowering.select.tables import offers, selects
+from xla_lowering.target import Target
 from xla_lowering.target.descriptor import WIDE_UNSIGNED
+
+
+@offers.asking("scatter")
+def extreme(target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any) -> Value | None:
+    kind, dtype = monoid_of(bound(attrs["regions"][0], captures)), operands[1].dtype
+    fits = dtype.acl is not None and dtype.bits <= 32
+    if not (target.fuses and kind in ("maximum", "minimum") and fits) or attrs["unique"]:
+        return None
+
+    def update(_: Graph, xs: list[Value], rows: Rows, updates: list[Value], __: bool) -> list[Value]:
+        return [keep_extreme(kind, xs[0], rows, updates[0])]
+
+    return by_rows(update, out, captures, *operands, **attrs)
 
 
 @selects("index_add")

@@ -10,7 +10,6 @@ from xla_lowering.ir.dtypes import F32, I32, I64
 from xla_lowering.ir.value import Type, Value, bundle, make_many
 from xla_lowering.select.library import Out, call_many
 from xla_lowering.select.tables import selects
-from xla_lowering.target import Target
 
 _MOST_KEYS = {I32: 725_000_000, I64: 150_000_000}  # With more, the AI CPU times out.
 
@@ -28,11 +27,11 @@ def _by_halves(keys: Value, order: Type, descending: bool) -> Value:
     return bundle([permute(keys, second), permute(first, second)])
 
 
-@selects.asking("sort")
+@selects("sort")
 def sort(
-    target: Target, out: Value, keys: Value, *, outputs: tuple[Type, ...], descending: bool
+    out: Value, keys: Value, *, outputs: tuple[Type, ...], descending: bool
 ) -> Iterator[Value]:
-    has_halves = keys.dtype is I32 and not target.is_host
+    has_halves = keys.dtype is I32
     if has_halves:
         yield _by_halves(keys, outputs[1], descending)
     if keys.size <= (most := _MOST_KEYS.get(keys.dtype, keys.size)):

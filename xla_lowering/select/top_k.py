@@ -1,4 +1,4 @@
-"""top_k of floats on a card: by one sort, or by sorting only the best blocks of each row.
+"""top_k of floats: by one sort, or by sorting only the best blocks of each row.
 
 aclnnTopk is no candidate. It promises nothing about ties, so it would have to run twice, and each
 run takes a card about as long as a sort.
@@ -14,14 +14,13 @@ from xla_lowering.ir.dtypes import F32, FLOATS, I32, I64
 from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Type, Value, bundle, make_many
 from xla_lowering.select.tables import offers
-from xla_lowering.target import Target
 
 
-@offers.asking("top_k")
+@offers("top_k")
 def top_k(
-    target: Target, out: Value, x: Value, *, outputs: Outputs, largest: bool
+    out: Value, x: Value, *, outputs: Outputs, largest: bool
 ) -> Iterator[Value]:
-    if target.is_host or x.dtype not in FLOATS or x.shape[-1] == 1:
+    if x.dtype not in FLOATS or x.shape[-1] == 1:
         return
     rows, shape = x.reshape(-1, x.shape[-1]), outputs[0].shape
     keys = row_order.float32_key(rows.astype(F32), total_order=True)

@@ -22,9 +22,7 @@ class Target:
     missing: frozenset[str] = frozenset()  # The operators that its libraries do not export.
     fuses: bool = False
     replays_graphs: bool = True
-    # The simulator's host, with fusion on. Its operators read any view where it lies, and its
-    # fused kernels beat most of them.
-    is_host: bool = False
+    is_deterministic: bool = False  # Each run must give the same bits.
 
     def has(self, *operators: str) -> bool:
         return self.missing.isdisjoint(operators)

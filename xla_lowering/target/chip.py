@@ -14,6 +14,7 @@ from xla_lowering.target.links import Links
 
 _CUBE_FLOPS_PER_CYCLE = {8: 16384, 16: 8192, HF32_BITS: 4096, 32: 2048}
 _VECTOR_BITS_PER_CYCLE = 2048
+ON_CHIP_BYTES = 192 << 10  # Of each vector core: its Unified Buffer.
 _RAMP_BYTES, _STAGED_RAMP_BYTES = 8 << 10, 2 << 20
 
 
@@ -50,6 +51,10 @@ class Chip:
     host_rate: float = 20e9  # Of copies between the card and its host.
     communicator_bytes: int = 400 << 20  # HCCL's two buffers, of its default size.
     is_known: bool = True  # If not, these are another chip's figures.
+
+    @property
+    def vector_cores(self) -> int:
+        return 2 * self.cube_cores
 
     def cube_peak(self, bits: int = 16) -> float:
         return self.cube_cores * self.clock * _CUBE_FLOPS_PER_CYCLE[bits]
@@ -111,4 +116,4 @@ class Chip:
         return kernel.tasks / (-(-kernel.tasks // cores) * cores) if kernel.tasks else 1
 
     def _busy_vector_cores(self, kernel: Kernel) -> float:
-        return 2 * self.cube_cores * self._occupancy(kernel)
+        return self.vector_cores * self._occupancy(kernel)

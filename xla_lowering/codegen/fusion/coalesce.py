@@ -10,7 +10,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xla_lowering.codegen.fusion.group import Domain
 from xla_lowering.codegen.fusion.statements import Statement
@@ -24,8 +24,7 @@ class Load(NamedTuple):
 
     domain: Domain
     cost: int
-    nests: int = 1
-    are_puts: bool = False
+    kind: Literal["scatter", "scan"] | None = None  # These share a nest with no other kind.
 
 
 @dataclasses.dataclass(eq=False)

@@ -1,28 +1,30 @@
-"""What an emitter is given, and what it returns."""
+"""The ops that are to become one kernel."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-from xla_lowering.codegen.fusion.costs import Costs
+from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout, compose
+from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import ELEMENTWISE, Rules, Value
 
 REDUCTIONS = frozenset({"reduce", "arg_reduce"})
+# These change their first operand in place, and say how an update combines with what is there.
+SCATTERS = {"put": None, "index_add": "add", "index_max": "maximum"}
 # The composites that a group can hold whole, so that if it runs unfused the library has them.
 ACTIVATIONS = frozenset({"logistic", "gated", "gated_gradient"})
 ROWWISE = frozenset({"softmax", "log_softmax", "softmax_gradient", "log_softmax_gradient"})
-POINTWISE = ELEMENTWISE | ACTIVATIONS
+POINTWISE = ELEMENTWISE | ACTIVATIONS | {"mulhi"}
 _SHORT = 4  # A row of fewer elements is not worth a vector of its own.
 
 
 class Domain(NamedTuple):
-    """The points that a loop nest visits. Reductions combine the columns of each row."""
+    """The points that a kernel visits. Reductions and scans combine the columns of each row."""
 
     rows: int
     columns: int = 1
@@ -33,54 +35,81 @@ class Domain(NamedTuple):
         return self.rows * self.columns
 
 
-def as_rows(reduction: Value) -> Layout:
-    """A reduction's operand, with the axes that are kept first."""
-    shape, strides, _ = Layout.dense(reduction.operands[0].shape)
-    order = sorted(range(len(shape)), key=lambda axis: axis in reduction.attrs["axes"])
+def combined_axes(node: Value) -> tuple[int, ...]:
+    return (node.attrs["axis"],) if node.op == "scan" else node.attrs["axes"]
+
+
+def as_rows(node: Value) -> Layout:
+    """The operand of a reduction or a scan, with the axes that it combines last."""
+    shape, strides, _ = Layout.dense(node.operands[0].shape)
+    order = sorted(range(len(shape)), key=combined_axes(node).__contains__)
     return Layout(tuple(shape[a] for a in order), tuple(strides[a] for a in order))
+
+
+def indexed_axis(node: Value) -> int:
+    """Of a `take` or a scatter."""
+    return node.attrs.get("axis", 1)
 
 
 def domain_of(value: Value) -> Domain:
     if value.op in ROWWISE:
         columns = math.prod(value.shape[value.attrs["axes"][0] :])
         return Domain(value.size // columns, columns)
-    if value.op not in REDUCTIONS:
-        return Domain(value.operands[2].size if value.op == "put" else value.size)
-    x = value.operands[0]
+    if value.op not in REDUCTIONS and value.op != "scan":
+        return Domain(value.operands[2].size if value.op in SCATTERS else value.size)
+    x, axes = value.operands[0], combined_axes(value)
     strides = (compose(as_rows(value), x.layout) or as_rows(value)).strides
     kept, reduced = (
         min((abs(stride) for stride in part if stride), default=math.inf)
-        for part in (strides[: value.rank], strides[value.rank :])
+        for part in (strides[: -len(axes)], strides[-len(axes) :])
     )
-    columns = x.size // value.size
-    return Domain(value.size, columns, value.size > 1 and (columns < _SHORT or kept < reduced))
+    columns = math.prod(x.shape[axis] for axis in axes)
+    rows = x.size // columns
+    return Domain(rows, columns, rows > 1 and (columns < _SHORT or kept < reduced))
 
 
-class Nest(NamedTuple):
-    """Values that one pass over a domain computes.
+class Sweep(NamedTuple):
+    """One pass along a row. It sees the reductions of the passes before it."""
 
-    Each has an element for every row or for every point. A stage is one pass along a row, and
-    sees the reductions of the stages before it.
-    """
-
-    domain: Domain
-    stages: tuple[tuple[Value, ...], ...]
-    stashed: tuple[Value, ...]  # A later stage reads these, and they are not results.
-    cost: int  # Simple instructions, over the whole domain.
+    reductions: tuple[Value, ...]
+    stored: tuple[Value, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """One kernel. It takes a pointer to each parameter and then to each result, all dense.
+    """Its kernel takes a pointer to each parameter and then to each result, all dense.
 
-    The nests run in order. A node that is in no nest is computed wherever it is read. The array of
-    a `put` is a parameter of its own, and the result starts with its contents.
-    Groups of the same structure are equal, so an emitter can cache by them.
+    A result has an element for every row of the domain, or for every point. Any other node is
+    computed wherever it is read. A scatter's array is a parameter of its own, and the result starts
+    with its contents. Groups of the same structure are equal, so that work on one can be cached.
     """
 
     graph: Graph
-    nests: tuple[Nest, ...]
-    is_in_loop: bool = False
+    domain: Domain
+
+    @functools.cached_property
+    def primitives(self) -> Graph:
+        """The graph, with its composites written out."""
+        composites = self.graph.ops & (ACTIVATIONS | ROWWISE)
+        rules = Rules({op: decomposes[op] for op in ACTIVATIONS | ROWWISE})
+        return Pass(rules)(self.graph) if composites else self.graph
+
+    def is_by_row(self, result: Value) -> bool:
+        return self.domain.columns > 1 and result.size == self.domain.rows
+
+    @functools.cached_property
+    def sweeps(self) -> list[Sweep]:
+        """Only the last stores anything, so that a result may take an operand's place."""
+        graph, waits = self.primitives, dict[Value, int]()
+        for node in graph.nodes:
+            waits[node] = max((waits[x] + (x.op in REDUCTIONS) for x in node.operands), default=0)
+        reductions = [x for x in graph.nodes if x.op in REDUCTIONS]
+        points = tuple(x for x in graph.results if not self.is_by_row(x))
+        last = max(waits[x] for x in (*reductions, *points))
+        return [
+            Sweep(tuple(x for x in reductions if waits[x] == i), points if i == last else ())
+            for i in range(last + 1)
+        ]
 
     @functools.cached_property
     def _structure(self) -> tuple:
@@ -88,8 +117,7 @@ class Group:
         number = {node: i for i, node in enumerate(nodes)}.__getitem__
         return (
             *((x.op, x.dtype, x.shape, *x.attrs.values(), *map(number, x.operands)) for x in nodes),
-            (self.is_in_loop, *map(number, self.graph.results)),
-            *((n.domain, *(tuple(map(number, stage)) for stage in n.stages)) for n in self.nests),
+            (self.domain, *map(number, self.graph.results)),
         )
 
     def __hash__(self) -> int:
@@ -97,24 +125,3 @@ class Group:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Group) and self._structure == other._structure
-
-
-class Code(NamedTuple):
-    binary: bytes
-    symbol: str
-    blocks: int
-    reads: tuple[int, ...] | None = None  # Which of the group's parameters it takes, if not all.
-    # These two go with `reads`, and number the parameters as it takes them.
-    reloads: tuple[int, ...] = ()  # One for each pass over a parameter, after the first.
-    overwrites: tuple[tuple[int, int], ...] = ()  # The results and parameters that may be one.
-    instructions: int | None = None  # What a card's vector cores spend on it, in elements.
-
-
-@dataclasses.dataclass(frozen=True)
-class Emitter:
-    """A way to make kernels. A group for which `emit` gives None runs unfused."""
-
-    emit: Callable[[Group], Code | None]
-    costs: Costs
-    takes: Callable[[Value], bool] = lambda _: True  # Which of the fusible nodes may join groups.
-    rules: Rules = dataclasses.field(default_factory=Rules)  # These prepare the graph.

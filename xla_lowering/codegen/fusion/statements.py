@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
-from xla_lowering.codegen.fusion.costs import Costs
 from xla_lowering.codegen.fusion.group import (
     POINTWISE,
     REDUCTIONS,
     ROWWISE,
+    SCATTERS,
     Domain,
-    Emitter,
     as_rows,
     domain_of,
 )
+from xla_lowering.codegen.fusion.policy import MOST_INSTRUCTIONS, instructions_of
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import Value
 
@@ -23,15 +23,13 @@ from xla_lowering.ir.value import Value
 # its collapsed layout. With no move at all, the two have the same row-major position.
 Path = tuple[Hashable, ...]
 
-OVERWRITING = frozenset({"put", "index_add"})  # These change their first operand in place.
-_ALWAYS_STATEMENTS = REDUCTIONS | ROWWISE | {"put"}
+_ALWAYS_STATEMENTS = REDUCTIONS | ROWWISE | {*SCATTERS, "scan"}
 _IN_STEP = POINTWISE | ROWWISE
-_FUSIBLE = POINTWISE | _ALWAYS_STATEMENTS | {"view", "iota", "take", "concatenate", "constant"}
 
 # These keep a kernel's text linear in the size of a program.
 _MOST_MOVES = 12
-_MOST_PARTS = 8
 _MOST_COPIES = 4
+_OVERLAP = 1.05  # The chunks of a long row may share a few elements.
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,14 +43,6 @@ class Statement:
     cost: int = 0  # Of one point.
     # The leaves of the tree, with how many elements each path reads.
     reads: dict[Value, dict[Path, float]] = dataclasses.field(default_factory=dict)
-
-
-def _is_fusible(node: Value) -> bool:
-    if node.op not in _FUSIBLE or not node.size or len(node.operands) > _MOST_PARTS:
-        return False
-    if node.op == "constant" and node.shape:
-        return False
-    return all(x.dtype.acl is not None for x in (node, *node.operands))
 
 
 def _is_reshape(x: Value) -> bool:
@@ -73,7 +63,7 @@ def _stored(graph: Graph, inlinable: set[Value], fusible: set[Value]) -> set[Val
 
     stored = {behind(x, True) for x in graph.results}
     for node in graph.nodes:
-        if node.op in OVERWRITING:
+        if node.op in SCATTERS:
             stored.add(behind(node.operands[0], True))
         if node not in fusible:
             dense = "outputs" in node.attrs or node.op in ("reinterpret", "view")
@@ -81,23 +71,20 @@ def _stored(graph: Graph, inlinable: set[Value], fusible: set[Value]) -> set[Val
     return {x for x in stored if x.op != "constant"}
 
 
-def _cheap(graph: Graph, inlinable: set[Value], costs: Costs) -> set[Value]:
+def _cheap(graph: Graph, inlinable: set[Value], most: int) -> set[Value]:
     """The nodes that cost less to compute again than to store: a few ops on one array."""
     trees: dict[Value, tuple[int, frozenset[Value]]] = {}
     for node in graph.nodes:
         if node not in inlinable:
             continue
-        cost, arrays = (
-            costs.of(node) * (costs.of_floats if node.dtype.is_float else 1),
-            frozenset[Value](),
-        )
+        cost, arrays = instructions_of(node), frozenset[Value]()
         for x in node.operands:
             more, leaves = trees.get(x) or (0, frozenset([x]))
             cost, arrays = cost + more, arrays | leaves
         # An array that is in memory anyway may be of a wider type.
         widths = [(x, x.dtype.itemsize if x in inlinable else node.dtype.itemsize) for x in arrays]
         read = sum(min(x.size, node.size) * width for x, width in widths)
-        if node.op == "view" or (cost <= costs.recomputed and read <= 1.25 * node.nbytes + 16):
+        if node.op == "view" or (cost <= most and read <= 1.25 * node.nbytes + 16):
             trees[node] = cost, arrays
     return set(trees)
 
@@ -105,22 +92,25 @@ def _cheap(graph: Graph, inlinable: set[Value], costs: Costs) -> set[Value]:
 def _moves(node: Value) -> Iterator[tuple[Value, Path, float]]:
     """Each operand, the way there, and the share of the node's elements that need it."""
     for i, x in enumerate(node.operands):
-        if node.op in _IN_STEP or _is_reshape(node) or (node.op, i) == ("put", 2):
+        is_updates = node.op in SCATTERS and i == 2
+        is_an_index_each = (node.op, i, x.size) == ("take", 1, node.size)
+        if node.op in _IN_STEP or _is_reshape(node) or is_updates or is_an_index_each:
             yield x, (), 1
         elif node.op == "view":
             yield x, (node.layout.collapsed(),), 1
-        elif node.op in REDUCTIONS:
+        elif node.op in REDUCTIONS or node.op == "scan":
             yield x, () if as_rows(node).is_dense else (as_rows(node).collapsed(),), 1
-        elif (node.op, i) != ("put", 0):
+        elif i or node.op not in SCATTERS:
             yield x, ((node, i),), x.size / node.size if node.op == "concatenate" else 1
 
 
-def find_statements(graph: Graph, emitter: Emitter) -> dict[Value, Statement]:
-    costs = emitter.costs
-    fusible = {node for node in graph.nodes if _is_fusible(node) and emitter.takes(node)}
+def find_statements(
+    graph: Graph, takes: Callable[[Value], bool], worth_repeating: int
+) -> dict[Value, Statement]:
+    fusible = set(filter(takes, graph.nodes))
     inlinable = {node for node in fusible if node.op not in _ALWAYS_STATEMENTS}
-    stored, cheap = _stored(graph, inlinable, fusible), _cheap(graph, inlinable, costs)
-    overwritten = {node.operands[0].base for node in graph.nodes if node.op in OVERWRITING}
+    stored, cheap = _stored(graph, inlinable, fusible), _cheap(graph, inlinable, worth_repeating)
+    overwritten = {node.operands[0].base for node in graph.nodes if node.op in SCATTERS}
     statements: dict[Value, Statement] = {}
     # How many elements of each node are wanted, by whom and along which path.
     wanted: dict[Value, dict[tuple[Statement, Path], float]] = collections.defaultdict(dict)
@@ -138,7 +128,7 @@ def find_statements(graph: Graph, emitter: Emitter) -> dict[Value, Statement]:
         )
         inlines = node in inlinable and node not in stored and not is_urgent
         is_cheap = node in cheap and all(len(path) < 2 * _MOST_MOVES for _, path in uses)
-        if not (inlines and (is_cheap or _is_needed_once(node, uses, costs))):
+        if not (inlines and (is_cheap or _is_needed_once(node, uses))):
             for (reader, path), count in uses.items():
                 reader.reads.setdefault(node, {})[path] = count
                 read.add(node)
@@ -148,7 +138,7 @@ def find_statements(graph: Graph, emitter: Emitter) -> dict[Value, Statement]:
                 node, domain_of(node), node in stored, is_urgent
             )
             uses = {(statement, ()): statement.domain.size}
-        cost = costs.of(node)
+        cost = instructions_of(node)
         for reader, _ in uses:
             reader.cost += cost
         for x, moves, share in _moves(node):
@@ -161,9 +151,9 @@ def find_statements(graph: Graph, emitter: Emitter) -> dict[Value, Statement]:
     return {x: statement for x, statement in statements.items() if not is_mere_copy(x)}
 
 
-def _is_needed_once(node: Value, uses: dict[tuple[Statement, Path], float], costs: Costs) -> bool:
+def _is_needed_once(node: Value, uses: dict[tuple[Statement, Path], float]) -> bool:
     return (
         len(uses) <= _MOST_COPIES
-        and sum(uses.values()) <= node.size + 0.5
-        and all(reader.cost < costs.most and len(path) < _MOST_MOVES for reader, path in uses)
+        and sum(uses.values()) <= node.size * _OVERLAP + 0.5
+        and all(reader.cost < MOST_INSTRUCTIONS and len(path) < _MOST_MOVES for reader, path in uses)
     )

@@ -17,7 +17,7 @@ from xla_lowering.ir.attributes import (
     Window,
     result_shape,
 )
-from xla_lowering.ir.dtypes import TOKEN, U64
+from xla_lowering.ir.dtypes import I32, TOKEN, U64
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.spec.definition import Axes, Level, Outputs, Regions, defining
 from xla_lowering.ir.value import Value
@@ -88,6 +88,12 @@ def _(
 ) -> bool:
     """The arrays are the targets, and then their updates."""
     return outputs == tuple(x.type for x in arrays[: len(arrays) // 2])
+
+
+@defines("index_max")
+def _(out: Value, x: Value, index: Value, updates: Value) -> bool:
+    """As `index_add`, but it keeps the greatest of some int32."""
+    return out.type == x.type and x.dtype is updates.dtype is I32 and updates.shape[1] == index.size
 
 
 @defines("dot_general")

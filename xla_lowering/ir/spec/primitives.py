@@ -123,9 +123,3 @@ def _(out: Value, a: Value, b: Value, *, outputs: Outputs, lower: bool) -> bool:
 def _(out: Value, a: Value, *, outputs: Outputs) -> bool:
     """q and r. Or s, and then u and v if it has three outputs; `a` must be finite."""
     return all(each.dtype is a.dtype for each in outputs)
-
-
-@defines("truncate", "shift_right")
-def _(out: Value, x: Value, *, count: int = 0) -> bool:
-    """Two instructions of the vector unit, which occur only inside a card's fused kernel."""
-    return out.shape == x.shape

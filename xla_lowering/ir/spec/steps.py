@@ -192,12 +192,10 @@ def _(
     out: Value,
     *operands: Value,
     outputs: Outputs,
-    code: tuple,
-    name: str,
+    generated: object,
     in_place: Pairs,
     overwritable: Pairs,
-    traffic: int,
-    flops: int,
+    binary: tuple | None = None,
 ) -> bool:
-    """A fused kernel."""
+    """A generated kernel, and its machine code once it has that. Any last output is a workspace."""
     return all(operands[i].type == outputs[output] for output, i in in_place)

@@ -30,7 +30,7 @@ def near_zero(x: Value) -> Value:
         steps, rest = (ops.select(reached, *each) for each in zip(_turns(band), (steps, rest)))
     # The angle as a whole number of those units. Their product drops whole turns as it overflows.
     units = ((x.bitcast(I32) & (1 << 26) - 1) + (150 << 23)).bitcast(F32)
-    wrapped = make("truncate", [units], I32, x.shape) * steps
+    wrapped = make("cast", [units], I32, x.shape, rounding="trunc") * steps
     turns = wrapped.astype(F32) * 2.0**-32 + units * rest
     reduced = turns * (x / size * math.tau)  # An infinite angle gives NaN.
     return ops.select(size >= 2.0 ** (8 * _FIRST_BAND - 127), reduced, x)

@@ -1,0 +1,173 @@
+"""Chooses a box's tiles: along which axes they lie, and how large they are.
+
+The estimates here only rank the choices. The kernel that is written has a cost of its own.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+from xla_lowering.codegen.tiling.dimensions import (
+    TRANSPOSED_UNIT,
+    Access,
+    Along,
+    Dimension,
+    Tiling,
+    Way,
+)
+from xla_lowering.codegen.tiling.positions import Axis
+from xla_lowering.target import Chip
+from xla_lowering.target.access import BLOCK_BYTES
+from xla_lowering.target.tiles import round_up
+
+_VECTOR = 64  # Elements. An instruction takes so many at once.
+_WIDTHS = 2048, 512, 128, _VECTOR  # Of tiles that do not take whole rows.
+_FEWEST_TO_SHARE = 1024  # Elements. A core that gets fewer mostly waits for its instructions.
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One piece of a box. Its rows are shared among the cores, and each core runs over the columns."""
+
+    chip: Chip
+    capacity: int  # The most elements in a tile.
+    kept: Sequence[Axis]
+    combined: Sequence[Axis]
+    accesses: Sequence[Access]
+    instructions: int  # For each element.
+    sweeps: int = 1
+    is_scan: bool = False
+
+    @property
+    def _unit(self) -> int:
+        """Rows of a multiple of this are aligned in every type."""
+        return BLOCK_BYTES // min([4, *(x.dtype.itemsize for x in self.accesses)])
+
+    def best(self) -> Tiling | None:
+        return self._cheapest(list(dict.fromkeys(self._tilings())))
+
+    def best_beside(self, other: Tiling) -> Tiling | None:
+        """Returns the best of those that divide the rows as another piece's does."""
+        if other.lanes and not other.lanes.axes[0].is_column:
+            room = self.capacity // other.lanes.size
+            axes = self.combined[-1:] if self.is_scan else self.combined
+            rows = [self._rows(axis, room, other.lanes.axes) for axis in axes]
+            return self._cheapest([Tiling(each, other.lanes) for each in (*rows, None)])
+        room = self.capacity // (other.rows.size if other.rows else 1)
+        lanes = [self._lanes(axes, room, self._unit) for axes in self._runs(self.combined)]
+        return self._cheapest([Tiling(other.rows, each) for each in lanes or [None]])
+
+    def _cheapest(self, tilings: Sequence[Tiling]) -> Tiling | None:
+        cycles = list(map(self._cycles, tilings))
+        return None if min(cycles) == math.inf else tilings[cycles.index(min(cycles))]
+
+    def _runs(self, axes: Sequence[Axis]) -> Iterator[tuple[Axis, ...]]:
+        """Yields the axes that the lanes might take: the innermost, or one that has neighbours."""
+        for i in reversed(range(len(axes))):
+            yield tuple(axes[i:])
+            if math.prod(axis.extent for axis in axes[i:]) >= 2 * _VECTOR:
+                break
+        if not (self.is_scan and axes is self.combined):
+            yield from ((axis,) for axis in axes[:-1])
+
+    def _tilings(self) -> Iterator[Tiling]:
+        if not self.kept and not self.combined:
+            yield Tiling()
+        for axes in (*self._runs(self.combined), *self._runs(self.kept)):
+            others = self.kept if axes[0].is_column or not self.combined else self.combined
+            if self.is_scan and others is self.combined:
+                others = others[-1:]
+            for row_axis in (*(axis for axis in reversed(others) if axis not in axes), None):
+                unit = self._unit
+                if row_axis and self._transposes(row_axis, axes):
+                    unit = max(unit, TRANSPOSED_UNIT)
+                for width in (self.capacity, *_WIDTHS) if row_axis else [self.capacity]:
+                    lanes = self._lanes(axes, min(width, self.capacity), unit)
+                    rows = row_axis and self._rows(row_axis, self.capacity // lanes.size, axes)
+                    yield self._shared(Tiling(rows, lanes), unit)
+
+    def _transposes(self, row_axis: Axis, lane_axes: Sequence[Axis]) -> bool:
+        factors = [dict(x.position.terms) for x in self.accesses]
+        return len(lane_axes) == 1 and any(x.get(row_axis) == 1 and lane_axes[0] in x for x in factors)
+
+    @staticmethod
+    def _lanes(axes: tuple[Axis, ...], most: int, unit: int) -> Dimension:
+        inner = math.prod(axis.extent for axis in axes[1:])
+        aligned = unit // math.gcd(inner, unit)  # So many steps fill their rows.
+        step = _even_step(axes[0].extent, max(most // inner, 1), aligned)
+        return Dimension(axes, step, round_up(step * inner, unit))
+
+    def _rows(self, axis: Axis, most: int, lane_axes: Sequence[Axis]) -> Dimension | None:
+        unit = max(self._unit, TRANSPOSED_UNIT) if self._transposes(axis, lane_axes) else 1
+        unit = unit if most >= unit else 1
+        step = _even_step(axis.extent, max(most, 1), unit)
+        return Dimension((axis,), step, round_up(step, unit)) if step > 1 else None
+
+    def _shared(self, tiling: Tiling, unit: int) -> Tiling:
+        """Returns it with smaller tiles, if that gives work to cores that would wait."""
+        rows, lanes = tiling
+        assert lanes
+        trips, cores = tiling.trips(self.kept), self.chip.vector_cores
+        tasks = math.prod(trips.values())
+        size = math.prod(axis.extent for axis in (*self.kept, *self.combined))
+        wanted = min(round_up(tasks, cores), size // _FEWEST_TO_SHARE)
+        axis = rows.axes[0] if rows and rows.axes[0] in trips else lanes.axes[0]
+        if axis not in trips or (parts := wanted * trips[axis] // tasks) <= trips[axis]:
+            return tiling
+        step = -(-axis.extent // parts)
+        if axis in lanes.axes:
+            most = round_up(max(step * lanes.inner, _VECTOR), unit)
+            return Tiling(rows, self._lanes(lanes.axes, min(most, lanes.size), unit))
+        if self._transposes(axis, lanes.axes):
+            step = round_up(step, unit)
+        return Tiling(self._rows(axis, min(step, rows.step if rows else 1), lanes.axes), lanes)
+
+    def _cycles(self, tiling: Tiling) -> float:
+        chip, (rows, lanes) = self.chip, tiling
+        height, width = (x.size if x else 1 for x in tiling)
+        tasks, trips = (math.prod(tiling.trips(x).values()) for x in (self.kept, self.combined))
+        each = self.instructions * max(chip.run_cycles, height * width / _VECTOR)
+        copies = sum(self._copy_cycles(x, tiling) for x in self.accesses)
+        if self.is_scan and lanes and lanes.axes[0].is_column:
+            each += math.log2(width) * (height * width * chip.shuffle_cycles + 8 * chip.run_cycles)
+        elif self.is_scan:
+            each += math.log2(2 * height) * 3 * max(chip.run_cycles, height * width / _VECTOR)
+        sweeps = self.sweeps if trips > 1 else 1
+        return -(-tasks // chip.vector_cores) * trips * (each + copies * sweeps)
+
+    def _copy_cycles(self, access: Access, tiling: Tiling) -> float:
+        chip, (rows, lanes) = self.chip, access.along(tiling)
+        if not lanes:
+            return 0
+        per_element = access.dtype.itemsize * chip.clock * chip.vector_cores / chip.memory_rate
+        height, width = rows.dimension.count if rows else 1, lanes.dimension.size
+        shuffles = height * width * chip.shuffle_cycles
+
+        def copy(rows: Along | None, length: int) -> float:
+            count = rows.dimension.count if rows else 1
+            is_one_run = not rows or (rows.strides == (length,) and not length % self._unit)
+            each = chip.run_cycles if rows and rows.shifts else min(max(length, 8), chip.run_cycles)
+            return chip.run_cycles + count * (length * per_element + (0 if is_one_run else each))
+
+        match access.way(rows, lanes):
+            case Way.DENSE:
+                return copy(rows, lanes.dimension.count)
+            case Way.TRANSPOSED:
+                return copy(lanes, height) + shuffles
+            case Way.GATHERED:
+                return copy(rows, lanes.span) + shuffles
+            case Way.ONE_BY_ONE:
+                is_regular = not lanes.shifts and len(lanes.strides) == 1
+                return width * (16 if is_regular else chip.run_cycles) + shuffles
+        return math.inf
+
+
+def _even_step(extent: int, most: int, unit: int) -> int:
+    """Returns a step of `most` at the most, and in units if it can be, that leaves a long tail."""
+    if extent <= most:
+        return extent
+    unit = unit if most >= unit else 1
+    parts = -(-extent // (most // unit * unit))
+    return round_up(-(-extent // parts), unit)

@@ -98,18 +98,11 @@ def _transform(z: Value) -> Value:
 
 @decomposes("dft")
 def dft(out: Value, z: Value) -> Value:
-    return in_stages(z, radices_of(z.shape[1], _RADIX[z.dtype]), one_stage)
-
-
-def one_stage(z: Value) -> Value:
-    return _by_matrix(z) if z.shape[1] <= _LARGEST_MATRIX else _by_convolution(z)
-
-
-def in_stages(z: Value, radices: Sequence[int], stage: Callable[[Value], Value]) -> Value:
-    """`stage` is a `dft` of any one of the radices."""
+    radices = _radices(z.shape[1], _RADIX[z.dtype])
     outer, length, inner = z.shape
     for radix in radices:
         rest = z.shape[1] // radix
+        stage = _by_matrix if radix <= _LARGEST_MATRIX else _by_convolution
         z = stage(z.reshape(outer, radix, -1)).reshape(outer, rest, -1, radix)
         if rest > 1:
             z = z * _roots(rest * radix, rest, np.arange(radix), z.dtype)[:, None]
@@ -119,7 +112,7 @@ def in_stages(z: Value, radices: Sequence[int], stage: Callable[[Value], Value])
     return digits.reshape(outer, inner, length)
 
 
-def radices_of(length: int, most: int) -> list[int]:
+def _radices(length: int, most: int) -> list[int]:
     """Factors of `length`, few and alike. Only a prime among them is above `most`."""
     primes, factor = [], 2
     while factor * factor <= length:

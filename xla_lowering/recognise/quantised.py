@@ -13,7 +13,6 @@ from xla_lowering.algebra.reader import Algebra
 from xla_lowering.algebra.writer import in_order
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import F32, FLOATS, DType
-from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.spec.composites import Quantisation
 from xla_lowering.ir.value import Value, make
@@ -32,13 +31,6 @@ def holds(wide: DType, narrow: DType) -> bool:
 
 def _is_small(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits <= 8
-
-
-def has_bytes(graph: Graph) -> bool:
-    """Whether it may have a quantised product."""
-    if "dot_general" not in graph.ops:
-        return False
-    return any(_is_small(x.dtype) for x in graph.nodes) or any(map(has_bytes, graph.regions))
 
 
 class Scaled(Algebra):

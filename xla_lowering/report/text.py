@@ -63,12 +63,10 @@ def times(totals: Totals) -> str:
 
 
 def fusion(totals: Totals) -> str:
-    if totals.target.is_host:
-        return "the simulator's, which no card runs: for a card's own plan, give explain a target"
     if totals.target.fuses:
         fused = sum(isinstance(row.step, program.Launch) for row in totals.rows)
         return f"on, with {counted(fused, 'fused kernel')}"
-    return "off, so this plan is not fused: JAX_NPU_FUSION=on plans a card's fused kernels"
+    return "off"
 
 
 def summary(totals: Totals) -> Iterator[str]:

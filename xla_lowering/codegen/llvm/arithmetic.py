@@ -9,16 +9,16 @@ from typing import Any
 from xla_lowering.codegen.llvm import maths
 from xla_lowering.codegen.llvm.builder import Builder, Reg, call, select, type_name
 from xla_lowering.ir import dtypes
-from xla_lowering.ir.dtypes import BF16, BOOL, F16, F32, F64, HALVES, I32, U16, U32, DType
+from xla_lowering.ir.dtypes import BF16, BOOL, F16, F32, F64, HALVES, I32, U16, U32, U64, DType
 
 
 def constant(b: Builder, data: bytes, dtype: DType) -> Reg:
     bits = int.from_bytes(data, "little")
-    if dtype not in (F32, F64):
+    if dtype is not F32:
         return b.constant(bits, dtype)
-    number = memoryview(data).cast("f" if dtype is F32 else "d")[0]
+    number = memoryview(data).cast("f")[0]
     if number != number:  # A NaN's payload would not survive the way through Python.
-        return b.constant(bits, dtypes.unsigned(dtype.bits)).bitcast(dtype)
+        return b.constant(bits, U32).bitcast(dtype)
     return b.constant(number, dtype)
 
 
@@ -57,7 +57,7 @@ def convert(x: Reg, dtype: DType) -> Reg:
     if dtype is BOOL:
         return x.ne(0)
     if dtype in HALVES:
-        return narrow(x if dtype is F16 and x.dtype is F64 else convert(x, F32), dtype)
+        return narrow(convert(x, F32), dtype)
     if x.dtype is dtype:
         return x
     if not x.dtype.is_float:
@@ -65,8 +65,6 @@ def convert(x: Reg, dtype: DType) -> Reg:
             return x.resize(dtype)
         x = x.resize(I32) if x.dtype.bits < 32 else x
         return x.cast("sitofp" if x.dtype.kind == "i" else "uitofp", dtype)
-    if dtype.is_float:
-        return x.cast("fpext" if dtype is F64 else "fptrunc", dtype)
     wide = I32 if dtype.bits < 32 else dtype
     whole = x.cast("fptosi" if wide.kind == "i" else "fptoui", wide).resize(dtype)
     whole = select(x > dtype.lowest, whole, dtype.lowest)
@@ -78,11 +76,9 @@ def _divide(a: Reg, b: Reg) -> Reg:
         return a / b
     negates = b.eq(-1) if a.dtype.kind == "i" else b.eq(0)  # The lowest by -1 would trap.
     divisor = select(b.eq(0) | negates, 1, b)
-    if a.dtype.bits == 64:
-        quotient = a / divisor
-    else:  # This is exact, and there is no vector instruction for integers.
-        ratio = convert(a, F64) / convert(divisor, F64)
-        quotient = ratio.cast("fptoui", U32) if a.dtype is U32 else ratio.cast("fptosi", I32)
+    # This is exact, and there is no vector instruction for integers.
+    ratio = convert(a, F64) / convert(divisor, F64)
+    quotient = ratio.cast("fptoui", U32) if a.dtype is U32 else ratio.cast("fptosi", I32)
     return select(b.eq(0), -1, select(negates, -a, quotient.resize(a.dtype)))
 
 
@@ -142,7 +138,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "round_nearest_even": lambda x: call("llvm.rint", x),
     "sqrt": lambda x: call("llvm.sqrt", x),
     "rsqrt": lambda x: 1 / call("llvm.sqrt", x),
-    "fma": lambda a, b, c: call("llvm.fma", a, b, c),
+    "mulhi": lambda a, b: (a.resize(U64) * b.resize(U64) >> 32).resize(U32),
     **maths.FUNCTIONS,
 }
 

@@ -1,4 +1,4 @@
-"""The element of a value at a position: the tree of a statement, written out."""
+"""The element of a value at a position: all that it is computed from, written out."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+from xla_lowering.codegen.fusion.group import POINTWISE, indexed_axis
 from xla_lowering.codegen.llvm import arithmetic
 from xla_lowering.codegen.llvm.builder import Reg, select
 from xla_lowering.codegen.llvm.index import Atom, Index, Lanes, Split
 from xla_lowering.ir import ops
 from xla_lowering.ir.layout import Layout
-from xla_lowering.ir.value import ELEMENTWISE, Value
+from xla_lowering.ir.value import Value
 
 Reader = Callable[[Lanes, Index], Reg]
 
 
 class Elements:
-    """`readers` gives the leaves: the kernel's parameters, and the statements that have run."""
+    """`readers` gives the leaves: the kernel's parameters, and the reductions that have run."""
 
     def __init__(self, lanes: Lanes, readers: dict[Value, Reader], may_split: bool) -> None:
         self.lanes, self.readers, self._may_split = lanes, readers, may_split
@@ -35,7 +36,7 @@ class Elements:
                 stack.pop()
             elif node in self.readers:
                 self._known[node, index] = self.readers[node](self.lanes, index)
-            elif node.op not in ELEMENTWISE:
+            elif node.op not in POINTWISE:
                 self._known[node, index] = getattr(self, f"_{node.op}")(node, index)
             elif missing := [x for x in reversed(node.operands) if not is_known(x)]:
                 stack += missing
@@ -43,6 +44,9 @@ class Elements:
                 operands = [self._known[x, index] for x in node.operands]
                 self._known[node, index] = arithmetic.apply(node.op, node.dtype, *operands)
         return self._known[value, index]
+
+    def assume(self, value: Value, index: Index, reg: Reg) -> None:
+        self._known[value, index] = reg
 
     def locate(self, layout: Layout, index: Index) -> Index:
         """Where the element of a view is in its base."""
@@ -53,8 +57,8 @@ class Elements:
         return position
 
     def indexed(self, node: Value, shape: Sequence[int], index: Index) -> Index:
-        """Where an element of a `take`'s result, or of a `put`'s updates, is in their array."""
-        (x, positions, *_), axis = node.operands, node.attrs["axis"]
+        """Where an element of a `take`'s result, or of a scatter's updates, is in their array."""
+        (x, positions, *_), axis = node.operands, indexed_axis(node)
         outer, along, within = self._around(shape, axis, index)
         position = self.lanes.within(self._as_index(positions, along), x.shape[axis])
         return (outer * x.shape[axis] + position) * math.prod(shape[axis + 1 :]) + within

@@ -1,7 +1,7 @@
-"""Positions in arrays, as sums of multiples of loop counters whose ranges are known.
+"""Positions in a vector loop.
 
-A view divides a position into coordinates. The ranges mostly give the quotient with no division at
-run time. Where they would if a loop were cut in two, writing stops and starts again with that cut.
+Where a view would need no division if a loop were cut in two, writing stops and starts again with
+that cut.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from xla_lowering.codegen.affine import Affine
 from xla_lowering.codegen.llvm.builder import Builder, Reg, call
 from xla_lowering.ir import dtypes
 from xla_lowering.ir.dtypes import I64, DType
@@ -54,31 +55,8 @@ class Split(Exception):
     starts: set[int]
 
 
-class Index(NamedTuple):
-    terms: frozenset[tuple[Atom, int]] = frozenset()
-    constant: int = 0
-
-    @staticmethod
-    def of(atom: Atom) -> Index:
-        if atom.least == atom.greatest:
-            return Index(constant=atom.least)
-        return Index(frozenset([(atom, 1)]))
-
-    def __add__(self, other: Index | int) -> Index:  # type: ignore[override]
-        if isinstance(other, int):
-            return Index(self.terms, self.constant + other)
-        terms = dict(self.terms)
-        for atom, factor in other.terms:
-            terms[atom] = terms.get(atom, 0) + factor
-        return _index(terms.items(), self.constant + other.constant)
-
-    def __mul__(self, by: int) -> Index:  # type: ignore[override]
-        return _index(((atom, factor * by) for atom, factor in self.terms), self.constant * by)
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        ends = [sorted((atom.least * n, atom.greatest * n)) for atom, n in self.terms]
-        return self.constant + sum(e[0] for e in ends), self.constant + sum(e[1] for e in ends)
+class Index(Affine[Atom]):
+    __slots__ = ()
 
     @property
     def step(self) -> int:
@@ -92,11 +70,7 @@ class Index(NamedTuple):
     @property
     def scattered(self) -> Index:
         """The terms that are vectors."""
-        return _index((term for term in self.terms if term[0].reg.lanes > 1), 0)
-
-
-def _index(terms: Iterable[tuple[Atom, int]], constant: int) -> Index:
-    return Index(frozenset(term for term in terms if term[1]), constant)
+        return Index.sum(term for term in self.terms if term[0].reg.lanes > 1)
 
 
 @dataclasses.dataclass
@@ -165,14 +139,9 @@ class Lanes:
         return self._register(index) < limit
 
     def divmod(self, index: Index, by: int) -> tuple[Index, Index]:
-        def whole(n: int) -> int:
-            return n // by if n >= 0 else -(-n // by)
-
-        quotient = _index(((atom, whole(n)) for atom, n in index.terms), 0)
-        rest = index + quotient * -by
-        least, greatest = rest.bounds
-        quotient, rest = quotient + least // by, rest + -(least // by * by)
-        if least // by == greatest // by:
+        quotient, rest = index.divided(by)
+        greatest = rest.bounds[1]
+        if greatest < by:
             return quotient, rest
         for atom, n in sorted(rest.terms, key=lambda term: -abs(term[1])):
             inner = by // abs(n)
@@ -184,7 +153,7 @@ class Lanes:
                 raise Cut(atom.axis, inner)
         reg = self._register(rest)
         more = (reg.bitcast(dtypes.unsigned(reg.dtype.bits)) / by).bitcast(reg.dtype)
-        quotient += Index.of(Atom(more, 0, greatest // by - least // by))
+        quotient += Index.of(Atom(more, 0, greatest // by))
         return quotient, Index.of(Atom(reg - more * by, 0, by - 1))
 
     def coordinates(self, index: Index, shape: Iterable[int]) -> list[Index]:

@@ -1,4 +1,4 @@
-"""The loops over a nest's domain: their extents, which is the vector loop, which blocks share."""
+"""The loops over a group's domain: their extents, which is the vector loop, which blocks share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from xla_lowering.codegen.fusion.group import REDUCTIONS, Nest
+from xla_lowering.codegen.fusion.group import Domain
 from xla_lowering.codegen.llvm.builder import Reg
 from xla_lowering.codegen.llvm.index import Atom, Axis, Cut, Index, Lanes, Split
 
@@ -18,7 +18,9 @@ _MOST_PIECES = 5  # Of a vector loop. Each has a copy of the body.
 
 @dataclasses.dataclass(frozen=True)
 class Loops:
-    nest: Nest
+    domain: Domain
+    is_light: bool  # It is one reduction, of little arithmetic.
+    is_ordered: bool  # A vector must hold neighbouring columns, as for a scan.
     cuts: frozenset[tuple[bool, int]] = frozenset()  # The strides at which a loop starts.
     starts: frozenset[int] = frozenset()  # Of the vector loop's pieces.
     may_split: bool = True
@@ -26,35 +28,35 @@ class Loops:
     def granting(self, request: Cut | Split) -> Loops:
         if isinstance(request, Cut):
             cut = request.axis.of_columns, request.axis.stride * request.inner
-            return Loops(self.nest, self.cuts | {cut})
+            return dataclasses.replace(self, cuts=self.cuts | {cut}, starts=frozenset(), may_split=True)
         starts = self.starts | request.starts
         if len(starts) < _MOST_PIECES:
             return dataclasses.replace(self, starts=starts)
-        return Loops(self.nest, self.cuts, may_split=False)
+        return dataclasses.replace(self, starts=frozenset(), may_split=False)
 
     def axes(self, of_columns: bool) -> list[Axis]:
         """Outermost first."""
-        size = self.nest.domain.columns if of_columns else self.nest.domain.rows
+        size = self.domain.columns if of_columns else self.domain.rows
         strides = sorted({1, size, *(s for which, s in self.cuts if which == of_columns)})
         return [Axis(of_columns, s, t // s) for s, t in itertools.pairwise(strides)][::-1]
 
     @property
     def along_rows(self) -> bool:
         """Whether a vector holds columns of one row."""
-        return self.nest.domain.columns > 1 and not self.nest.domain.across
+        return self.domain.columns > 1 and not self.domain.across
 
     @property
     def vector_axis(self) -> Axis | None:
         axes = self.axes(self.along_rows)
+        if self.is_ordered and self.along_rows:
+            return axes[-1]
         return max(reversed(axes), key=lambda axis: min(axis.extent, 4), default=None)
 
     @property
     def width(self) -> int:
         extent = self.vector_axis.extent if self.vector_axis else 1
-        reductions = [x for stage in self.nest.stages for x in stage if x.op in REDUCTIONS]
         # A short step of a reduction waits for the one before it, unless more are in flight.
-        is_light = len(reductions) == 1 and self.nest.cost <= 4 * self.nest.domain.size
-        if is_light and extent >= 8 * _WIDTH:
+        if self.is_light and extent >= 8 * _WIDTH:
             return 2 * _WIDTH
         return min(_WIDTH, 1 << (extent - 1).bit_length())
 

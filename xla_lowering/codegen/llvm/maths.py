@@ -1,7 +1,4 @@
-"""The transcendental functions as vector code, each within a few units in the last place.
-
-What float64 has no series for here goes to the C library, one lane at a time.
-"""
+"""The functions of float32 as vector code, each within a few units in the last place."""
 
 from __future__ import annotations
 
@@ -29,9 +26,10 @@ _HALF_PI = Fraction("1.570796326794896619231321691639751442")
 
 
 def by_libm(name: str, *operands: Reg) -> Reg:
+    """The C library's function, one lane at a time."""
     xs = aligned(*operands)
     b, dtype, lanes = xs[0].builder, xs[0].dtype, xs[0].lanes
-    element, function = type_name(dtype), f"@{name}f" if dtype is F32 else f"@{name}"
+    element, function = type_name(dtype), f"@{name}f"
     b.declarations[f"declare {element} {function}({', '.join([element] * len(xs))}) nounwind"] = (
         None
     )
@@ -109,22 +107,21 @@ def _expm1_tail(r: float) -> float:
     return sum(r**k / math.factorial(k + 2) for k in range(20))
 
 
-def _exp_series(r: Reg) -> list[float]:
+def _exp_series() -> list[float]:
     """From the square on."""
-    taylor = [1 / math.factorial(k) for k in range(2, 14)]
-    return _fit(_expm1_tail, 4, -0.347, 0.347) if r.dtype is F32 else taylor
+    return _fit(_expm1_tail, 4, -0.347, 0.347)
 
 
 def _exp_near_zero(r: Reg) -> Reg:
-    return _polynomial(r, [1, 1, *_exp_series(r)])
+    return _polynomial(r, [1, 1, *_exp_series()])
 
 
 def _expm1_near_zero(r: Reg) -> Reg:
-    return _muladd(r * r, _polynomial(r, _exp_series(r)), r)
+    return _muladd(r * r, _polynomial(r, _exp_series()), r)
 
 
 def exp(x: Reg) -> Reg:
-    lowest, highest = (-104, 89) if x.dtype is F32 else (-746, 710)
+    lowest, highest = -104, 89
     n, r = _reduce_by(select(x < lowest, lowest, _at_most(x, highest)), _LN2, 2 * _bias(x))
     # Scaling in two steps reaches both the subnormals and infinity.
     first = n << _digits(x) - 1 & -1 << _digits(x)
@@ -134,7 +131,7 @@ def exp(x: Reg) -> Reg:
 
 
 def expm1(x: Reg) -> Reg:
-    half, r = _split_exp(select(x < -40, -40, _at_most(x, 89 if x.dtype is F32 else 710)), -1)
+    half, r = _split_exp(select(x < -40, -40, _at_most(x, 89)), -1)
     return select(abs(x) < 2.0**-60, x, 2 * _muladd(half, _expm1_near_zero(r), half - 0.5))
 
 
@@ -149,7 +146,7 @@ def _log_of_normal(x: Reg, exponent_bias: Operand = 0) -> Reg:
     n = (_bits(x) - root) >> _digits(x)  # x = m * 2^n, with m near 1.
     f = (_bits(x) - (n << _digits(x))).bitcast(x.dtype) - 1
     s = f / (f + 2)  # log(m) = 2 atanh(s)
-    series = [2 / (2 * k + 3) for k in range(4 if x.dtype is F32 else 10)]
+    series = [2 / (2 * k + 3) for k in range(4)]
     log_m = _muladd(-s, _muladd(-(s * s), _polynomial(s * s, series), f), f)
     exponent, (head, rest) = n.resize(I32).cast("sitofp", x.dtype) - exponent_bias, _in_two(_LN2, x)
     return _muladd(exponent, head, _muladd(exponent, rest, log_m))
@@ -193,11 +190,8 @@ def _circular(name: str, x: Reg) -> Reg:
         taylor = [(-1) ** (k // 2) / math.factorial(k) for k in range(11)]
         sine = _with_sign(_muladd(r * r * r, _polynomial(r * r, taylor[3::2]), r), r)
         cosine, odd = _polynomial(r * r, taylor[::2]), (n & 1).ne(0)
-        if name == "tan":
-            y = select(odd, -cosine, sine) / select(odd, sine, cosine)
-        else:
-            y = select(odd, cosine, sine)
-            y = select((n & 2).ne(0), -y, y)
+        y = select(odd, cosine, sine)
+        y = select((n & 2).ne(0), -y, y)
         return y if name == "cos" else select(x.eq(0), x, y)
 
     # The series gives the lanes that it can even then, so that none depends on its neighbours.
@@ -207,51 +201,13 @@ def _circular(name: str, x: Reg) -> Reg:
     )
 
 
-def power(x: Reg, y: Reg) -> Reg:
-    size = abs(x).cast("fpext", F64)
-    magnitude = exp(y.cast("fpext", F64) * _log_at_the_edges(size, _log_of_normal(size)))
-    result = magnitude.cast("fptrunc", F32)
-    is_whole = call("llvm.floor", y).eq(y)
-    is_odd = is_whole & call("llvm.floor", y * 0.5).ne(y * 0.5)
-    result = select(is_odd, _with_sign(result, x), result)
-    result = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
-    return select(y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf)), 1, result)
-
-
-def cbrt(x: Reg) -> Reg:
-    size = abs(x).cast("fpext", F64)
-    root = exp(_log_at_the_edges(size, _log_of_normal(size)) * (1 / 3))
-    return _with_sign(root.cast("fptrunc", F32), x)
-
-
-def _atan_over_x(square: float) -> float:
-    return math.atan(math.sqrt(square)) / math.sqrt(square)
-
-
-def atan2(y: Reg, x: Reg) -> Reg:
-    steep = abs(y) > abs(x)
-    ratio = select(steep, abs(x), abs(y)) / select(steep, abs(y), abs(x))
-    ratio = select(abs(y).eq(abs(x)), select(x.eq(0), abs(y), 1), ratio)  # Zeros, and infinities.
-    angle = ratio * _polynomial(ratio * ratio, _fit(_atan_over_x, 9, 0, 1))
-    angle = select(steep, math.pi / 2 - angle, angle)
-    return _with_sign(select(_bits(x) < 0, math.pi - angle, angle), y)
-
-
-def _float32_only(function: Callable[..., Reg], name: str) -> Callable[..., Reg]:
-    return lambda *xs: function(*xs) if xs[0].dtype is F32 else by_libm(name, *xs)
-
-
 FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "exponential": exp,
     "exponential_minus_one": expm1,
     "log": log,
     "log_plus_one": log1p,
     "tanh": tanh,
-    "erf": _float32_only(erf, "erf"),
-    "sine": _float32_only(functools.partial(_circular, "sin"), "sin"),
-    "cosine": _float32_only(functools.partial(_circular, "cos"), "cos"),
-    "tan": _float32_only(functools.partial(_circular, "tan"), "tan"),
-    "power": _float32_only(power, "pow"),
-    "cbrt": _float32_only(cbrt, "cbrt"),
-    "atan2": _float32_only(atan2, "atan2"),
+    "erf": erf,
+    "sine": functools.partial(_circular, "sin"),
+    "cosine": functools.partial(_circular, "cos"),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 from xla_lowering.codegen.llvm.builder import Reg, type_name
 from xla_lowering.codegen.llvm.index import Index, Lanes
@@ -27,7 +28,7 @@ class Array:
     def _address(self, lanes: Lanes, index: Index) -> Reg:
         """Of the first lane. Its type is `ptr`, whatever its Reg says."""
         element, b = type_name(self._stored), lanes.builder
-        offset = lanes.first(index._replace(constant=0))
+        offset = lanes.first(Index(index.terms))
         at = b.emit(f"getelementptr {element}, ptr {self.pointer}, {offset}", I64, offset)
         if not index.constant:
             return at
@@ -96,6 +97,8 @@ class Array:
                 write(b.emit(text, I64, at, offset), x.shuffle([lane]))
         elif index.step == 1:
             write(self._address(lanes, index), x.shuffle(range(lanes.used)))
+        elif index.step == -1:
+            write(self._address(lanes, index + (1 - lanes.used)), x.shuffle(range(lanes.used)[::-1]))
         elif 1 < index.step <= _MOST_STEP and lanes.used > 2 and x.dtype.itemsize >= 4:
             places = [divmod(i, index.step) for i in range(index.step * lanes.width)]
             mask = b.vector([not gap and lane < lanes.used for lane, gap in places], BOOL)
@@ -104,3 +107,21 @@ class Array:
         else:
             for lane in range(lanes.used) if index.step else [lanes.used - 1]:
                 write(self._address(lanes, index + index.step * lane), x.shuffle([lane]))
+
+    def update(self, lanes: Lanes, index: Index, x: Reg, combine: Callable[[Reg, Reg], Reg]) -> None:
+        """Combines each lane with what is at its position, which several lanes may share."""
+        b, element = lanes.builder, type_name(x.dtype)
+
+        def write(at: Reg, part: Reg) -> None:
+            where = f"ptr {at.name}, align {x.dtype.itemsize}"
+            old = b.fresh(x.dtype, part.lanes, f"load {type_name(x.dtype, part.lanes)}, {where}")
+            b.write(f"store {combine(old, part)}, {where}")
+
+        at = self._address(lanes, index)
+        if index.step == 1 and not index.scattered.terms:
+            return write(at, x.shuffle(range(lanes.used)))
+        offsets = lanes.offsets(index, I64)
+        for lane in range(lanes.used):
+            offset = offsets.shuffle([lane])
+            place = b.emit(f"getelementptr {element}, ptr {at.name}, {offset}", I64, at, offset)
+            write(place, x.shuffle([lane]))

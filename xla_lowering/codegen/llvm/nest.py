@@ -1,57 +1,52 @@
-"""A group's nests, as the body of a kernel."""
+"""A group, as the body of a kernel."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
 
-from xla_lowering.codegen.fusion.group import REDUCTIONS, Group, Nest, as_rows
+from xla_lowering.codegen.fusion.group import SCATTERS, Group, Sweep, as_rows
 from xla_lowering.codegen.llvm import arithmetic
 from xla_lowering.codegen.llvm.builder import Builder, Reg, select
 from xla_lowering.codegen.llvm.elements import Elements, Reader
 from xla_lowering.codegen.llvm.index import Cut, Index, Lanes, Split
 from xla_lowering.codegen.llvm.loops import Loops
 from xla_lowering.codegen.llvm.memory import Array
-from xla_lowering.codegen.llvm.reductions import reduction_for
+from xla_lowering.codegen.llvm.reductions import Scan, reduction_for
+from xla_lowering.codegen.llvm.stashes import stashes_of
+from xla_lowering.codegen.llvm.work import parts_for, work_of
 from xla_lowering.ir.dtypes import BOOL
 from xla_lowering.ir.graph import ancestors
 from xla_lowering.ir.value import Value
 
-_BLOCK_WORK = 1 << 17  # Instructions on elements that repay handing them to another core.
-_ACCESS_WORK = 4
-_MOST_BLOCKS = 64
 _CACHE = 1 << 20  # Bytes that one core can count on.
 
 
-def write_kernel(group: Group) -> tuple[str, int]:
-    """Its text, and the number of blocks to launch."""
-    graph, b = group.graph, Builder()
-    arrays = {}
-    for i, x in enumerate([*graph.parameters, *graph.results]):
-        arrays[x] = Array(b.argument(i), x.dtype, is_large=x.nbytes > _CACHE)
-    readers: dict[Value, Reader] = {x: arrays[x].load for x in graph.parameters}
-    for nest in group.nests:
-        loops = Loops(nest)
-        while True:
-            blocks = _blocks_for(loops, len(arrays)) if len(group.nests) == 1 else 1
-            try:
-                with b.attempt():
-                    _NestWriter(b, loops, arrays, dict(readers)).write(is_shared=blocks > 1)
-                break
-            except (Cut, Split) as request:
-                loops = loops.granting(request)
-        readers |= {x: arrays[x].load for stage in nest.stages for x in stage if x in arrays}
-    return b.text(), blocks
+def write_group(group: Group) -> str:
+    graph, b = group.primitives, Builder()
+    arrays = [
+        Array(b.argument(i), x.dtype, is_large=x.nbytes > _CACHE)
+        for i, x in enumerate([*graph.parameters, *graph.results])
+    ]
+    reductions = sum(len(sweep.reductions) for sweep in group.sweeps)
+    is_light = reductions == 1 and work_of(group) <= 4 * group.domain.size
+    loops = Loops(group.domain, is_light, is_ordered=graph.results[0].op == "scan")
+    while True:
+        parts = _parts(group, loops)
+        try:
+            with b.attempt():
+                _Writer(b, group, loops, arrays).write(is_shared=parts > 1)
+            return b.text(parts)
+        except (Cut, Split) as request:
+            loops = loops.granting(request)
 
 
-def _blocks_for(loops: Loops, arrays: int) -> int:
-    nest = loops.nest
-    # Of the updates to one row the last should win whole, so only a window's are shared.
-    scatters = any(x.op == "put" and _reads_an_array(x.operands[1]) for x in nest.stages[0])
-    if scatters or not loops.shared_axis:
+def _parts(group: Group, loops: Loops) -> int:
+    # Updates may meet in one element, unless they are a window's.
+    scatters = [x for x in group.graph.results if x.op in SCATTERS]
+    if not loops.shared_axis or any(x.op != "put" or _reads_an_array(x.operands[1]) for x in scatters):
         return 1
-    work = nest.cost + _ACCESS_WORK * min(arrays, 4) * nest.domain.size
-    return max(min(work // _BLOCK_WORK, loops.trips(loops.shared_axis), _MOST_BLOCKS), 1)
+    return min(parts_for(group), max(loops.trips(loops.shared_axis), 1))
 
 
 def _reads_an_array(x: Value) -> bool:
@@ -62,72 +57,61 @@ def _holding(reg: Reg) -> Reader:
     return lambda *_: reg
 
 
-class _NestWriter:
+class _Writer:
     """A point's stores follow all its loads, so that a result may take an argument's place."""
 
-    def __init__(
-        self, b: Builder, loops: Loops, arrays: dict[Value, Array], readers: dict[Value, Reader]
-    ) -> None:
-        self.nest: Nest = loops.nest
-        self.b, self.loops, self.arrays, self.readers = b, loops, arrays, readers
+    def __init__(self, b: Builder, group: Group, loops: Loops, arrays: Sequence[Array]) -> None:
+        graph, self.domain = group.primitives, group.domain
+        self.b, self.group, self.loops = b, group, loops
+        self.inputs = dict(zip(graph.parameters, arrays))
+        self.outputs = list(zip(graph.results, arrays[len(graph.parameters) :]))
         self.lanes = Lanes(b, loops.width)
+        readers: dict[Value, Reader] = {x: array.load for x, array in self.inputs.items()}
         self.elements = Elements(self.lanes, readers, loops.may_split)
-        columns = self.nest.domain.columns
         self.stashes = {
-            x: Array(b.stack(columns * x.dtype.itemsize), x.dtype, is_written=True)
-            for x in self.nest.stashed
+            x: (when, Array(b.stack(self.domain.columns * x.dtype.itemsize), x.dtype, is_written=True))
+            for x, when in stashes_of(group).items()
         }
-        self.column = Index()
 
     def write(self, is_shared: bool) -> None:
         self.loops.run(self.lanes, False, self._row, is_shared=is_shared)
 
     def _row(self, row: Index, _: Sequence[Reg]) -> Sequence[Reg]:
-        members = [x for stage in self.nest.stages for x in stage]
-        if members[0].op == "put":
-            for put in members:
-                at = self.elements.indexed(put, put.operands[2].shape, row)
-                self.arrays[put].store(self.lanes, at, self.elements.at(put.operands[2], row))
+        if self.loops.is_ordered:
+            self._scan(row, *self.outputs[0])
             return ()
-        self._forget(members)
-        rows = self.nest.domain.rows
-        for i, stage in enumerate(self.nest.stages):
-            of_row = [x for x in stage if x.size == rows and x.op not in REDUCTIONS]
-            self._compute(of_row, row)
-            if len(of_row) < len(stage):
-                self._pass_along(row, i, [x for x in stage if x not in of_row])
-        self._store([x for x in members if x.size == rows], row)
+        for i, sweep in enumerate(self.group.sweeps):
+            self._sweep(row, i, sweep)
+        self._store([(x, array) for x, array in self.outputs if self.group.is_by_row(x)], row)
         return ()
 
-    def _forget(self, statements: Sequence[Value]) -> None:
-        """Each piece of a loop computes them anew."""
-        for x in statements:
-            self.readers.pop(x, None)
-
-    def _compute(self, statements: Sequence[Value], position: Index) -> None:
-        for x in statements:
-            self.readers[x] = _holding(self.elements.at(x, position))
-
-    def _store(self, statements: Sequence[Value], position: Index) -> None:
-        for x in statements:
-            if x in self.arrays:
-                self.arrays[x].store(self.lanes, position, self.readers[x](self.lanes, position))
-            elif x in self.stashes:
-                self.stashes[x].store(
-                    self.lanes, self.column, self.readers[x](self.lanes, position)
-                )
+    def _store(self, outputs: Sequence[tuple[Value, Array]], position: Index) -> None:
+        at = self.elements.at
+        regs = [at(x.operands[2] if x.op in SCATTERS else x, position) for x, _ in outputs]
+        for (x, array), reg in zip(outputs, regs):
+            if x.op not in SCATTERS:
+                array.store(self.lanes, position, reg)
+                continue
+            place = self.elements.indexed(x, x.operands[2].shape, position)
+            if kind := SCATTERS[x.op]:
+                array.update(self.lanes, place, reg, arithmetic.OPERATIONS[kind])
+            else:
+                array.store(self.lanes, place, reg)
 
     def _prefetch_rows(self, position: Index) -> None:
-        """A row's second pass reads from the cache. Memory is free to fetch what comes next."""
-        for x, array in self.arrays.items():
-            if array.is_large and x.size == self.nest.domain.size:
-                ahead = self.nest.domain.columns if x.op == "parameter" else 0
+        """A row's second sweep reads from the cache. Memory is free to fetch what comes next."""
+        for x, array in (*self.inputs.items(), *self.outputs):
+            if array.is_large and x.size == self.domain.size:
+                ahead = self.domain.columns if x.op == "parameter" else 0
                 array.prefetch(self.lanes, position + ahead)
 
-    def _pass_along(self, row: Index, stage: int, statements: Sequence[Value]) -> None:
-        lanes, along_rows = self.lanes, self.loops.along_rows
-        points = [x for x in statements if x.op not in REDUCTIONS]
-        reductions = [reduction_for(lanes, x) for x in statements if x.op in REDUCTIONS]
+    def _operand(self, node: Value, position: Index) -> tuple[Index, Reg]:
+        at = self.elements.locate(as_rows(node), position)
+        return at, arithmetic.widen(self.elements.at(node.operands[0], at))
+
+    def _sweep(self, row: Index, number: int, sweep: Sweep) -> None:
+        lanes, along_rows, elements = self.lanes, self.loops.along_rows, self.elements
+        reductions = [reduction_for(lanes, x) for x in sweep.reductions]
         initial = [[x.splat(lanes.width) for x in each.start()] for each in reductions]
 
         def states(flat: Sequence[Reg]) -> list[list[Reg]]:
@@ -135,30 +119,40 @@ class _NestWriter:
             return [list(itertools.islice(rest, len(state))) for state in initial]
 
         def point(column: Index, carried: Sequence[Reg]) -> Sequence[Reg]:
-            self.column, position = column, row * self.nest.domain.columns + column
-            if stage == 1 and along_rows:
+            position = row * self.domain.columns + column
+            if number == 1 and along_rows:
                 self._prefetch_rows(position)
-            self._forget(points)
-            self._compute(points, position)
+            for x, (when, stash) in self.stashes.items():
+                if when < number:
+                    elements.assume(x, position, stash.load(lanes, column))
+                elif when == number:
+                    stash.store(lanes, column, elements.at(x, position))
             following = []
             for each, state in zip(reductions, states(carried)):
-                at = self.elements.locate(as_rows(each.node), position)
-                x = arithmetic.widen(self.elements.at(each.node.operands[0], at))
+                _, x = self._operand(each.node, position)
                 if along_rows and lanes.used < lanes.width:
                     in_use = self.b.vector([i < lanes.used for i in range(lanes.width)], BOOL)
                     x = select(in_use, x, each.identity)
                 following += each.step(state, x, column)
-            self._store(points, position)
+            self._store([pair for pair in self.outputs if pair[0] in sweep.stored], position)
             return following
 
         # Across rows each column is a stream, and the processor follows only a few by itself.
-        lanes.prefetches = not along_rows and self.nest.domain.columns > 4
+        lanes.prefetches = not along_rows and self.domain.columns > 4
         final = self.loops.run(lanes, True, point, [x for state in initial for x in state])
         lanes.prefetches = False
         for each, state in zip(reductions, states(final)):
-            self.readers[each.node] = _holding(each.finish(state, folds_lanes=along_rows))
-        for x in points:
-            if x in self.arrays:
-                self.readers[x] = Array(self.arrays[x].pointer, x.dtype, is_written=True).load
-            elif x in self.stashes:
-                self.readers[x] = lambda lanes, _, x=x: self.stashes[x].load(lanes, self.column)  # type: ignore[misc]
+            elements.readers[each.node] = _holding(each.finish(state, folds_lanes=along_rows))
+
+    def _scan(self, row: Index, node: Value, array: Array) -> None:
+        lanes, along_rows, columns = self.lanes, self.loops.along_rows, self.domain.columns
+        scan = Scan(lanes, node)
+
+        def point(column: Index, state: Sequence[Reg]) -> Sequence[Reg]:
+            place = column * -1 + (columns - 1) if node.attrs["reverse"] else column
+            at, x = self._operand(node, row * columns + place)
+            (running,) = scan.step(state, scan.within(x) if along_rows else x, column)
+            array.store(lanes, at, scan.finish([running], along_rows))
+            return [running.shuffle([lanes.used - 1]) if along_rows else running]
+
+        self.loops.run(lanes, True, point, [scan.identity.splat(1 if along_rows else lanes.width)])

@@ -102,5 +102,28 @@ class Search(Reduction):
         return _fold_lanes("minimum", select(wins, at, at.dtype.highest))
 
 
+class Scan(Reduction):
+    """Its state is the result at the last column so far."""
+
+    def start(self) -> list[Reg]:
+        return [self.identity]
+
+    def step(self, state: Sequence[Reg], x: Reg, column: Index) -> list[Reg]:
+        return [arithmetic.OPERATIONS[self.kind](*state, x)]
+
+    def within(self, x: Reg) -> Reg:
+        """Returns each lane combined with all before it."""
+        b, width = self.lanes.builder, self.lanes.width
+        x = x.splat(width)
+        for distance in (1 << power for power in range((self.lanes.used - 1).bit_length())):
+            earlier = x.shuffle([max(lane - distance, 0) for lane in range(width)])
+            has_one = b.vector([lane >= distance for lane in range(width)], BOOL)
+            x = select(has_one, arithmetic.OPERATIONS[self.kind](earlier, x), x)
+        return x
+
+    def finish(self, state: Sequence[Reg], folds_lanes: bool) -> Reg:
+        return arithmetic.narrow(state[0], self.node.dtype)
+
+
 def reduction_for(lanes: Lanes, node: Value) -> Reduction:
     return (Fold if node.op == "reduce" else Search)(lanes, node)

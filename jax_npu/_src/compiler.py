@@ -20,9 +20,12 @@ from jax_npu._src import driver, dry_run, jax_internals, serialization
 from jax_npu._src.bugs import InternalError, reported_as_ours
 from jax_npu._src.custom import packages
 from jax_npu._src.settings import settings, warn_of_ignored_variables
-from jax_npu._src.toolchain import Vendors, toolchain, vendors_compiler
+from jax_npu._src.toolchain import Fusion, own_fusion, planned_fusion
 
 if TYPE_CHECKING:
+    from xla_lowering.codegen.binaries import Backend
+    from xla_lowering.codegen.binary import Binary
+    from xla_lowering.codegen.generated import Generated
     from xla_lowering.host import HostFunction
     from xla_lowering.pipeline import Compiled, Observer
     from xla_lowering.report import Report
@@ -64,8 +67,14 @@ class Lowered(NamedTuple):
     decisions: dict[str, str]  # On a card's fused kernels.
 
 
-def _lower(module: Any, options: bytes, card: Chip | None = None) -> Lowered:
-    """Compiles what each device runs. This may change the module."""
+def _for_the_simulator(kernels: Sequence[Generated]) -> list[Binary]:
+    from xla_lowering.codegen import llvm  # It takes a while to load.
+
+    return llvm.compile_kernels(kernels)
+
+
+def _lower(module: Any, options: bytes, card: Chip | None = None, is_to_run: bool = True) -> Lowered:
+    """Compiles what each device runs, or plans it for another `card`. This may change the module."""
     from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
     from xla_lowering.target import Target
 
@@ -78,21 +87,21 @@ def _lower(module: Any, options: bytes, card: Chip | None = None) -> Lowered:
             dump("partition", module.__str__)
         jax_internals.make_row_major(module, layouts)
     chip = card or driver.chip()
-    is_host = not card and driver.is_simulated() and chip.is_known and toolchain().fusion
-    fuses_for_a_card = chip.is_known and (card or not driver.is_simulated())
-    vendors, absence = vendors_compiler(for_running=not card) if fuses_for_a_card else Vendors()
+    fusion = Fusion(False) if not chip.is_known else planned_fusion() if card else own_fusion()
     release = None if driver.is_simulated() else cann.name
-    fuses, replays_graphs = is_host or bool(vendors), settings().graphs == "on"
-    target = Target(chip, release, cann.missing, fuses, replays_graphs, is_host)
-    how = pipeline.Options(target, vendors, settings().verify, is_dry_run=bool(dry_run.current))
+    replays_graphs, is_deterministic = settings().graphs == "on", settings().deterministic
+    target = Target(chip, release, cann.missing, fusion.is_on, replays_graphs, is_deterministic)
+    backend: Backend | None = None
     decisions: dict[str, str] = {}
-    if absence:
-        how = dataclasses.replace(how, notes=(f"nothing is fused: {absence}",))
-    elif vendors and not card:
-        from jax_npu._src.trials import Judge
+    if fusion.bishengir:  # Even a report says which kernels this card keeps.
+        from jax_npu._src.card_kernels import CardKernels
 
-        judge = Judge(options)
-        how, decisions = dataclasses.replace(how, judge=judge), judge.ledger.entries
+        backend = CardKernels(fusion.bishengir, target, options)
+        decisions = backend.ledger.entries
+    elif is_to_run and not card:
+        backend = _for_the_simulator
+    notes = (f"nothing is fused: {fusion.absence}",) if fusion.absence else ()
+    how = pipeline.Options(target, backend, settings().verify, notes, bool(dry_run.current))
     with reported_as_ours():
         compiled = pipeline.compile_module(module, how, dump)
     return Lowered(_name_of(module), partitioned, compiled, layouts, decisions)
@@ -139,7 +148,8 @@ def report_on(module: Any, card: Chip | None = None) -> Report:
     warn_of_ignored_variables()
     code = jax_internals.portable_artifact(module, stablehlo.get_current_version())
     try:
-        return _lower(parse(code), jax_internals.default_options(module), card).compiled.report
+        options = jax_internals.default_options(module)
+        return _lower(parse(code), options, card, is_to_run=False).compiled.report
     except InternalError as error:
         raise jax.errors.JaxRuntimeError(f"INTERNAL: {error}") from None  # As `jit` raises it.
 

@@ -38,9 +38,9 @@ def explain(fn: Any, /, *args: Any, target: str | None = None, **kwargs: Any) ->
     public measurements from real cards.
 
     With a `target`, such as "Ascend910B3", "910b4" or "910_9391", the plan is that card's, on any
-    machine: unfused, unless JAX_NPU_FUSION is on. Its notes then name each group that the vendor's
-    compiler refused. "Ascend910B" stands for the 910B1. Without one, on a card, new fused kernels
-    are checked there as in any compile, and the notes say which were not kept.
+    machine. "Ascend910B" stands for the 910B1, which is also the simulator's chip. Without one, on
+    a card, new fused kernels are checked there as in any compile, and the notes say which were not
+    kept.
     """
     card = None if target is None else card_named(target)
     jax.devices(None if card else PLATFORM)  # A target needs the platform, but no client.

@@ -7,7 +7,7 @@ import jax
 from jax_npu._src import driver
 from jax_npu._src.backend import PLATFORM
 from jax_npu._src.settings import settings
-from jax_npu._src.toolchain import toolchain, vendors_compiler
+from jax_npu._src.toolchain import own_fusion, toolchain
 
 
 def _chip() -> str:
@@ -20,10 +20,11 @@ def _chip() -> str:
 def _fusion() -> str:
     if not driver.chip().is_known:
         return "off"
-    if driver.is_simulated() or settings().fusion != "auto":
-        return "on" if toolchain().fusion else "off"
-    absence = vendors_compiler(for_running=True).absence
-    return f"off ({absence})" if absence else "on (each new kernel is checked on the card)"
+    is_on, absence, bishengir = own_fusion()
+    if not is_on:
+        return f"off ({absence})" if absence else "off"
+    is_checked = bishengir and settings().fusion == "auto"
+    return "on (each new kernel is checked on the card)" if is_checked else "on"
 
 
 def info() -> str:

@@ -16,7 +16,7 @@ from jax_npu._src import driver, peers
 from jax_npu._src.settings import settings
 
 if TYPE_CHECKING:
-    from xla_lowering.codegen.hfusion.bishengir import Bishengir
+    from xla_lowering.codegen.bisheng.bishengir import Bishengir
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,43 +50,41 @@ def _instruction_sets() -> frozenset[str]:
     return frozenset([platform.machine(), *filter(re.compile(f"{x86}|{arm}").match, flags)])
 
 
-class Vendors(NamedTuple):
-    """The compiler of a card's fused kernels."""
+class Fusion(NamedTuple):
+    is_on: bool
+    absence: str = ""  # Why not, unless the user has turned it off.
+    bishengir: Bishengir | None = None  # For a real card.
 
-    bishengir: Bishengir | None = None
-    absence: str = ""  # Why there is none, unless fusion is off.
+
+def planned_fusion() -> Fusion:
+    """Returns how a card with the vendor's compiler fuses, and so how the simulator does."""
+    if settings().fusion == "auto" and settings().deterministic:
+        return Fusion(False, "JAX_NPU_DETERMINISTIC is on, and trials can end otherwise each run")
+    return Fusion(settings().fusion != "off")
 
 
-def _own_vendors(for_running: bool) -> Vendors:
-    """A plan for another card than this process's cannot be checked, so it needs `on`."""
-    fusion = settings().fusion
-    if fusion == "off" or (fusion == "auto" and not for_running):
-        return Vendors()
-    if fusion == "auto" and settings().deterministic:
-        return Vendors(absence="JAX_NPU_DETERMINISTIC is on, and trials can end otherwise each run")
-    from xla_lowering.codegen.hfusion.bishengir import Bishengir, NotInstalled
+def _fusion_alone() -> Fusion:
+    """Returns how this process would fuse if it had no peers."""
+    if driver.is_simulated() or not planned_fusion().is_on:
+        return planned_fusion()
+    from xla_lowering.codegen.bisheng.bishengir import Bishengir, NotInstalled
 
     try:
-        return Vendors(Bishengir.find(for_running))
+        return Fusion(True, bishengir=Bishengir.find())
     except NotInstalled as error:
-        if fusion == "on":
+        if settings().fusion == "on":
             raise RuntimeError(f"JAX_NPU_FUSION is on, but {error}") from None
-        return Vendors(absence=str(error))
+        return Fusion(False, str(error))
 
 
-def vendors_compiler(for_running: bool) -> Vendors:
-    """Returns none for running unless all processes of the job can fuse alike."""
-    if for_running and toolchain().discord:
-        return Vendors(absence=toolchain().discord)
-    return _own_vendors(for_running)
+def own_fusion() -> Fusion:
+    """Returns how this process fuses for its own devices. All processes of a job do so alike."""
+    return Fusion(False, toolchain().discord) if toolchain().discord else _fusion_alone()
 
 
-def _fusion(vendors: Vendors) -> str:
-    """Returns how this process would fuse if it were alone."""
-    if driver.is_simulated():
-        return "off" if settings().fusion == "off" else "on"
-    if not vendors.bishengir:
-        return "off"
+def _mode(fusion: Fusion) -> str:
+    if not fusion.bishengir:
+        return "on" if fusion.is_on else "off"
     return settings().fusion + (" and deterministic" if settings().deterministic else "")
 
 
@@ -97,11 +95,13 @@ def toolchain() -> Toolchain:
     folders = Path(xla_lowering.__file__).parent, Path(__file__).parent
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     compiler = _digest(b"".join(path.read_bytes() for path in sources))
-    vendors = Vendors() if driver.is_simulated() else _own_vendors(for_running=True)
-    fusion = _fusion(vendors)
-    discord = peers.discord(f"jax-npu {version} ({compiler}) on {cann.name} with fusion {fusion}")
-    if vendors.bishengir and not discord:
+    fusion = _fusion_alone()
+    mode = _mode(fusion)
+    discord = peers.discord(f"jax-npu {version} ({compiler}) on {cann.name} with fusion {mode}")
+    if fusion.bishengir and not discord:
         # With `auto`, no stored program may bring in a kernel that was never checked.
-        compiler = _digest(f"{compiler} {vendors.bishengir.identity} {fusion}".encode())
-    fuses = fusion != "off" and not discord
+        compiler = _digest(f"{compiler} {fusion.bishengir.identity} {mode}".encode())
+    elif fusion.is_on and settings().deterministic:
+        compiler = _digest(f"{compiler} deterministic".encode())
+    fuses = fusion.is_on and not discord
     return Toolchain(version, compiler, cann.name, fuses, _instruction_sets(), discord)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from xla_lowering import target
 from xla_lowering.codegen.tiles.language import Kernel
+from xla_lowering.ir.dtypes import U8
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.spec.steps import Pairs
-from xla_lowering.ir.value import Value, make_many
+from xla_lowering.ir.value import Type, Value, make_many
 from xla_lowering.provenance import Note
 from xla_lowering.target import Target, accuracy
 
@@ -28,6 +29,7 @@ class Generated:
     in_place: Pairs = ()
     overwritable: Pairs = ()
     flops: int = 0
+    combined: int = 1  # How many elements of an operand meet in one of a result.
     workspace: int = 0  # The most bytes that each block may ask for.
     group: Group | None = None  # If it was made from one.
 
@@ -37,7 +39,8 @@ class Generated:
     def launch(self, operands: Sequence[Value]) -> list[Value]:
         pairs = {"in_place": tuple(self.in_place), "overwritable": frozenset(self.overwritable)}
         outputs = [x.type for x in self.twin.results]
-        return make_many("kernel", operands, outputs, generated=self, **pairs)
+        scratch = [Type(U8, (self.workspace * self.tiles.blocks,))] * bool(self.workspace)
+        return make_many("kernel", operands, outputs + scratch, generated=self, **pairs)[: len(outputs)]
 
 
 class Rival(NamedTuple):

@@ -4,6 +4,7 @@ trial     what is asked, and the answer
 process   another process, since a bad kernel can end a context or never end
 worker    what that process does
 samples   the inputs, and how far two answers may differ
+indices   the inputs that must stay in range
 ledger    the decisions that the processes of a job share
 """
 
@@ -11,21 +12,24 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 
 import jax
 
 from jax_npu._src import driver, jax_internals
-from jax_npu._src.settings import settings
 from jax_npu._src.toolchain import toolchain
-from jax_npu._src.trials import process
-from jax_npu._src.trials.ledger import Ledger
+from jax_npu._src.trials import indices, process
 from jax_npu._src.trials.trial import Array, Inconclusive, NoWorker, Trial
-from xla_lowering.codegen.fusion.group import Code, Group
-from xla_lowering.codegen.hfusion import Decision, Refusal, Twin
-from xla_lowering.codegen.hfusion.cache import remembered
-from xla_lowering.codegen.hfusion.refusal import Mishap
+from xla_lowering.codegen.binary import Binary
+from xla_lowering.codegen.bisheng.cache import remembered
+from xla_lowering.codegen.generated import Generated
+from xla_lowering.codegen.refusal import Refusal
+from xla_lowering.errors import Unsupported
 from xla_lowering.ir.dtypes import BF16, F16, F32
-from xla_lowering.program import Program, Repeat
+from xla_lowering.ir.graph import Graph
+from xla_lowering.pipeline import compile_twin
+from xla_lowering.program import Repeat
+from xla_lowering.target import Target
 
 _TIMED_SECONDS, _MOST_TRIPS = 1e-3, 16  # So long a run hides the cost of starting it.
 # Once another process has decided, it may be waiting in HCCL, which gives up after 120 s. But to
@@ -33,18 +37,28 @@ _TIMED_SECONDS, _MOST_TRIPS = 1e-3, 16  # So long a run hides the cost of starti
 _GRACE = 10.0
 
 
-def _trial(group: Group, code: Code, twin: Program, seconds: float) -> Trial:
-    graph, trips = group.graph, min(int(_TIMED_SECONDS / seconds) + 1, _MOST_TRIPS)
-    types = {x.dtype for x in graph.nodes}
+def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
+    graph = kernel.twin
+    timed, report = compile_twin(graph, target)
+    seconds = report.device_seconds + len(report.kernels) * target.chip.launch
+    trips = min(int(_TIMED_SECONDS / seconds) + 1, _MOST_TRIPS)
+    puts = {i: indices.contested(x) for i, x in enumerate(graph.results) if x.op == "put"}
+    with_masks = Graph(graph.parameters, (*graph.results, *puts.values()))
+    types = {x.dtype for each in (graph, *graph.regions) for x in each.nodes}
     return Trial(
-        code,
-        [Array(x.dtype.name, x.shape) for x in graph.parameters],
+        binary,
+        kernel.tiles.blocks,
+        kernel.workspace,
+        tuple(kernel.in_place),
+        tuple(pair for pair in kernel.overwritable if pair not in kernel.in_place),
+        [Array(x.dtype.name, x.shape, n) for x, n in zip(graph.parameters, indices.limits_of(graph))],
         [Array(x.dtype.name, x.shape) for x in graph.results],
-        columns=group.nests[0].domain.columns,
+        columns=kernel.combined,
         coarsest=next((each for each in (BF16, F16) if each in types), F32).name,
-        twin=twin.encode(),
+        twin=(compile_twin(with_masks, target)[0] if puts else timed).encode(),
+        puts=tuple(puts),
         trips=trips,
-        repeated_twin=twin._replace(steps=(Repeat("", False, trips, (), twin.steps),)).encode(),
+        repeated_twin=timed._replace(steps=(Repeat("", False, trips, (), timed.steps),)).encode(),
     )
 
 
@@ -57,46 +71,39 @@ def _card(options: bytes) -> str:
     return visible.split(",")[ordinal] if visible else str(ordinal)
 
 
-class Judge:
-    """Decides on the kernels of one program, with these compile options."""
+class Examiner:
+    """Tries the kernels of one program, which has these compile options."""
 
-    def __init__(self, options: bytes) -> None:
-        self.ledger, self._options = Ledger(), options
+    def __init__(self, target: Target, options: bytes) -> None:
+        self._target, self._options = target, options
         self._no_worker: NoWorker | None = None  # It is slow to find out again.
 
-    def decided(self, kernel: str) -> Decision | None:
-        return self.ledger.find(kernel)
+    def objection(
+        self, kernel: Generated, binary: Binary, is_decided: Callable[[], bool]
+    ) -> Refusal | None:
+        """It gives up once another process has decided."""
+        chain = toolchain()
+        facts = driver.chip().name, chain.driver, chain.compiler, binary, kernel.tiles.blocks
+        key = f"{facts} {kernel.overwritable} {kernel.twin}".encode()
 
-    def decide(self, kernel: str, proposal: Decision, group: Group, twin: Twin) -> Decision:
-        if isinstance(proposal, Mishap) and settings().deterministic:
-            raise ChildProcessError(
-                f"{proposal}. JAX_NPU_DETERMINISTIC is on, so a kernel cannot be dropped for that: "
-                "try again, or set JAX_NPU_FUSION=off"
-            )
-        if isinstance(proposal, Code) and settings().fusion == "auto" and not self.decided(kernel):
-            proposal = self._objection(kernel, proposal, group, twin) or proposal
-        return self.ledger.settle(kernel, proposal)
+        def verdict() -> bytes:
+            return self._run(_trial(kernel, binary, self._target), is_decided).encode()
 
-    def _objection(self, kernel: str, code: Code, group: Group, twin: Twin) -> Refusal | None:
-        if twin.program is None:
-            return Refusal("it could not be checked: the library cannot compute it")
-        trial, chain = _trial(group, code, twin.program, twin.seconds), toolchain()
-        # The twin's own bytes name the user's files, which have no bearing on the verdict.
-        facts = driver.chip().name, chain.driver, chain.compiler, code, trial.parameters
-        key = repr(facts).encode() + str(group.graph).encode()
         try:
-            verdict = remembered(key, lambda: self._run(kernel, trial).encode(), ".verdict")
+            objection = remembered(key, verdict, ".verdict").decode()
+        except Unsupported:
+            return Refusal("it could not be checked: the library cannot compute it")
         except Inconclusive as reason:
             return Refusal(f"it could not be checked: {reason}")
-        return Refusal(f"on the card, the kernel {verdict.decode()}") if verdict else None
+        return Refusal(f"on the card, the kernel {objection}") if objection else None
 
-    def _run(self, kernel: str, trial: Trial) -> str:
+    def _run(self, trial: Trial, is_decided: Callable[[], bool]) -> str:
         if self._no_worker:
             raise self._no_worker
         start = time.monotonic()
 
         def is_moot() -> bool:
-            return time.monotonic() - start > _GRACE and bool(self.decided(kernel))
+            return time.monotonic() - start > _GRACE and is_decided()
 
         try:
             return process.run(trial, _card(self._options), is_moot)

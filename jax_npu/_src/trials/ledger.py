@@ -16,29 +16,27 @@ import json
 from collections.abc import Mapping
 
 from jax_npu._src import jax_internals
-from xla_lowering.codegen.fusion.group import Code
-from xla_lowering.codegen.hfusion import Decision, Refusal
+from xla_lowering.codegen.binary import Binary
+from xla_lowering.codegen.refusal import Refusal
+
+Decision = Binary | Refusal
 
 
 def _encode(decision: Decision) -> str:
     if isinstance(decision, Refusal):
         return json.dumps(str(decision))
-    return json.dumps([base64.b64encode(decision.binary).decode(), *decision[1:]])
-
-
-def _frozen(field: object) -> object:
-    return tuple(map(_frozen, field)) if isinstance(field, list) else field
+    return json.dumps([base64.b64encode(decision.image).decode(), *decision[1:]])
 
 
 def _decode(entry: str) -> Decision:
     if isinstance(fields := json.loads(entry), str):
         return Refusal(fields)
-    return Code._make([base64.b64decode(fields[0]), *map(_frozen, fields[1:])])
+    return Binary(base64.b64decode(fields[0]), *fields[1:])
 
 
-def _kernel(entry: str) -> Code | None:
+def _kernel(entry: str) -> Binary | None:
     decision = _decode(entry)
-    return decision if isinstance(decision, Code) else None
+    return decision if isinstance(decision, Binary) else None
 
 
 def _key(kernel: str) -> str:

@@ -52,8 +52,11 @@ class Sample(NamedTuple):
         rng, directions = np.random.default_rng(seed), np.random.default_rng([seed, nudge])
         largest = max((math.prod(x.shape) for x in trial.parameters), default=0)
         arrays = []
-        for dtype, shape in (x.type for x in trial.parameters):
-            size = math.prod(shape)
+        for x in trial.parameters:
+            (dtype, shape), size = x.type, math.prod(x.shape)
+            if x.limit is not None:
+                arrays.append(rng.integers(0, x.limit, shape, dtype.numpy, endpoint=True))
+                continue
             block = _ordinary(rng, dtype, min(size, _PERIOD), is_tame=seed % 2 == 1)
             if nudge and dtype.is_float:
                 eps = float(ml_dtypes.finfo(BY_NAME[trial.coarsest].numpy).eps)

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xla_lowering.codegen.fusion.group import Code
+from xla_lowering.codegen.binary import Binary
 from xla_lowering.ir.dtypes import BY_NAME
 from xla_lowering.ir.value import Type
 
@@ -16,6 +16,7 @@ class Array(NamedTuple):
 
     dtype: str
     shape: tuple[int, ...]
+    limit: int | None = None  # If it is an index: its greatest value.
 
     @property
     def type(self) -> Type:
@@ -23,12 +24,18 @@ class Array(NamedTuple):
 
 
 class Trial(NamedTuple):
-    code: Code
+    binary: Binary
+    blocks: int
+    workspace: int  # Bytes, for each block.
+    # (result, parameter): the one starts as the other, or it may take its place.
+    in_place: Sequence[tuple[int, int]]
+    overwritable: Sequence[tuple[int, int]]
     parameters: Sequence[Array]
     results: Sequence[Array]
-    columns: int  # The elements that each reduction combines.
+    columns: int  # How many elements of an input meet in one of a result.
     coarsest: str  # Of the floats that it rounds to.
-    twin: bytes  # An encoded Program.
+    twin: bytes  # An encoded Program. After the results, it gives a mask for each of the puts.
+    puts: Sequence[int]  # In these results, the masked elements may be any of several.
     trips: int  # In one timed run.
     repeated_twin: bytes
 

@@ -20,7 +20,9 @@ from jax_npu._src.compiler import Executable
 from jax_npu._src.trials.samples import Sample, difference, samples
 from jax_npu._src.trials.trial import Array, Inconclusive, Progress, Trial, Verdict
 from xla_lowering import program
-from xla_lowering.ir.dtypes import U8
+from xla_lowering.codegen.binary import SYMBOL
+from xla_lowering.ir.dtypes import BOOL, U8
+from xla_lowering.target import Engine, Kernel
 
 _GUARD = 512  # Bytes between arrays, at least. They keep each one aligned, too.
 _POISON = 0x7B  # Large, in any type.
@@ -55,18 +57,17 @@ class _Kernel:
     def __init__(
         self, trial: Trial, shared: Iterable[tuple[int, int]] = (), trips: int = 1
     ) -> None:
-        self._trial, code = trial, trial.code
-        self._reads = code.reads or ()
-        sizes = [
-            x.type.nbytes for x in (*(trial.parameters[i] for i in self._reads), *trial.results)
-        ]
+        self._trial, count = trial, len(trial.parameters)
+        sizes = [x.type.nbytes for x in (*trial.parameters, *trial.results)]
+        sizes.append(trial.blocks * trial.workspace)
         padded = (size + -size % _GUARD + _GUARD for size in sizes)
         *starts, self._nbytes = itertools.accumulate(padded, initial=_GUARD)
-        for result, parameter in shared:
-            starts[len(self._reads) + result] = starts[parameter]
+        for result, parameter in (*trial.in_place, *shared):
+            starts[count + result] = starts[parameter]
         self._places = [slice(start, start + size) for start, size in zip(starts, sizes)]
-        spans = tuple(program.Span(_SLOT, *each) for each in zip(starts, sizes))
-        launch = program.Launch("", 0, code.blocks, spans, program.Work("", "", 0, 0, 0))
+        *spans, workspace = (program.Span(_SLOT, *each) for each in zip(starts, sizes))
+        work = program.Work("", Kernel("", Engine.VECTOR, 0, 0))
+        launch = program.Launch("", 0, trial.blocks, tuple(spans), work, workspace)
         port, block = program.Port(U8.pjrt, (self._nbytes,), _SLOT), Array(U8.name, (self._nbytes,))
         whole = program.Program(
             slot_bytes=(0, 0, self._nbytes),
@@ -74,20 +75,20 @@ class _Kernel:
             constants=b"",
             parameters=(port,),
             results=(port,),
-            binaries=(code.binary,),
-            kernels=(program.Kernel(0, code.symbol),),
+            binaries=(trial.binary.image,),
+            kernels=(program.Kernel(0, SYMBOL, trial.binary.uses_cube),),
             steps=(launch,) * trips,
         )
         self.load = functools.cache(lambda: _load(whole.encode(), [block], [block]))
 
     def pack(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         block = np.full(self._nbytes, _POISON, np.uint8)
-        for i, place in zip(self._reads, self._places):
-            block[place] = inputs[i].reshape(-1).view(np.uint8)
+        for x, place in zip(inputs, self._places):
+            block[place] = x.reshape(-1).view(np.uint8)
         return block
 
     def unpack(self, before: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
-        places = self._places[len(self._reads) :]
+        places = self._places[len(self._trial.parameters) :]
         for place in places:
             before[place] = after[place]
         if not np.array_equal(before, after):
@@ -108,7 +109,8 @@ def _sharings(pairs: Sequence[tuple[int, int]]) -> Iterable[list[tuple[int, int]
 class _Bench:
     def __init__(self, trial: Trial, tell: Callable[[Progress], None]) -> None:
         self._trial, self._tell = trial, tell
-        self._twin = _load(trial.twin, trial.parameters, trial.results)
+        masks = [Array(BOOL.name, trial.results[i].shape) for i in trial.puts]
+        self._twin = _load(trial.twin, trial.parameters, [*trial.results, *masks])
 
     def _launch(self, kernel: _Kernel, block: jax.Array) -> tuple[jax.Array, float]:
         block.block_until_ready()
@@ -132,7 +134,10 @@ class _Bench:
         before = kernel.pack(inputs)
         after = np.asarray(self._launch(kernel, jax.device_put(before))[0])
         nudged: list[list[np.ndarray]] = []
-        for i, pair in enumerate(zip(kernel.unpack(before, after), self._expected(inputs))):
+        actual, expected = kernel.unpack(before, after), self._expected(inputs)
+        for i, is_contested in zip(self._trial.puts, expected[len(actual) :]):
+            actual[i] = np.where(is_contested, expected[i], actual[i].reshape(expected[i].shape))
+        for i, pair in enumerate(zip(actual, expected)):
             if not difference(self._trial, *pair):
                 continue
             nudged = nudged or [self._expected(sample.inputs(n + 1)) for n in range(_NUDGES)]
@@ -143,7 +148,7 @@ class _Bench:
         kernel = _Kernel(self._trial)
         for sample in samples(self._trial):
             self._compare(kernel, sample)
-        for seed, shared in enumerate(_sharings(self._trial.code.overwrites)):
+        for seed, shared in enumerate(_sharings(self._trial.overwritable)):
             self._compare(_Kernel(self._trial, shared), Sample(self._trial, 1 - seed))
 
     def race(self) -> Verdict:

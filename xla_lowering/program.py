@@ -49,6 +49,9 @@ class Span(NamedTuple):
     nbytes: int
 
 
+NO_SPAN = Span(ARENA_SLOT, 0, 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Tensor:
     storage: Span
@@ -116,6 +119,7 @@ class Launch(Step):
     blocks: int
     pointers: tuple[Span, ...]
     work: Work
+    workspace: Span = NO_SPAN  # For all of its blocks. If it is empty, the kernel is given null.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -257,6 +261,7 @@ class Port(NamedTuple):
 class Kernel(NamedTuple):
     binary: int
     symbol: str
+    uses_cube: bool = False
 
 
 class Program(NamedTuple):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 SIMULATOR = Path(_plugin.__file__).with_name("libnpu_simulator.so")
 # Only the programs that need a missing operator, fused kernel or collective fail.
-_NEEDED_BY_SOME = ("aclnn", "aclrtBinary", "aclrtLaunchKernel", "Hccl")
+_NEEDED_BY_SOME = ("aclnn", "aclrtBinary", "aclrtGetHardwareSyncAddr", "aclrtLaunchKernel", "Hccl")
 # The runtime does without graphs, aborts and a warning of CANN's end.
 _SPARED = ("aclmdlRI", "aclrtMemcpyAsyncWithOffset", "aclrtStreamAbort", "aclFinalizeCallback")
 _OPTIONAL = _NEEDED_BY_SOME + _SPARED

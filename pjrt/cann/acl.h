@@ -104,6 +104,7 @@ inline constexpr uint32_t ACL_STOP_ON_FAILURE = 1;
 inline constexpr uint32_t ACL_EVENT_SYNC = 1;
 inline constexpr uint32_t ACL_EVENT_CAPTURE_STREAM_PROGRESS = 2;
 inline constexpr uint32_t ACL_EVENT_TIME_LINE = 8;
+inline constexpr uint32_t ACL_RT_BINARY_MAGIC_ELF_AICORE = 0x43554245;
 inline constexpr uint32_t ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE = 0x41415246;
 
 inline constexpr int ACL_SUCCESS = 0;

@@ -47,6 +47,7 @@ CANN_FUNCTION(aclError, aclmdlRIDestroy, aclmdlRI)
 CANN_FUNCTION(aclError, aclrtBinaryLoadFromData, const void*, size_t, const aclrtBinaryLoadOptions*, aclrtBinHandle*)
 CANN_FUNCTION(aclError, aclrtBinaryUnLoad, aclrtBinHandle)
 CANN_FUNCTION(aclError, aclrtBinaryGetFunction, aclrtBinHandle, const char*, aclrtFuncHandle*)
+CANN_FUNCTION(aclError, aclrtGetHardwareSyncAddr, void**)
 CANN_FUNCTION(aclError, aclrtLaunchKernelWithHostArgs, aclrtFuncHandle, uint32_t, aclrtStream, aclrtLaunchKernelCfg*, void*, size_t, aclrtPlaceHolderInfo*, size_t)
 
 CANN_FUNCTION(aclTensor*, aclCreateTensor, const int64_t*, uint64_t, aclDataType, const int64_t*, int64_t, aclFormat, const int64_t*, uint64_t, void*)

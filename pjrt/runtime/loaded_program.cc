@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "pjrt/runtime/collective_call.h"
+#include "pjrt/runtime/kernel_arguments.h"
 #include "pjrt/runtime/side_streams.h"
 
 namespace npu {
@@ -15,6 +16,17 @@ using Clock = std::chrono::steady_clock;
 Error AtSource(Error error, const Step& step) {
   if (step.source.empty()) return error;
   return {error.code, std::string(error.what()) + "\n  in " + step.source};
+}
+
+std::shared_ptr<void> LoadBinary(const cann::Driver& driver, const std::string& image,
+                                 bool uses_cube) {
+  const uint32_t magic =
+      uses_cube ? cann::ACL_RT_BINARY_MAGIC_ELF_AICORE : cann::ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE;
+  cann::aclrtBinaryLoadOption kind{cann::ACL_RT_BINARY_LOAD_OPT_MAGIC, {magic}};
+  const cann::aclrtBinaryLoadOptions options{&kind, 1};
+  cann::aclrtBinHandle binary;
+  CANN_CALL(driver, aclrtBinaryLoadFromData, image.data(), image.size(), &options, &binary);
+  return {binary, driver.aclrtBinaryUnLoad};
 }
 
 }  // namespace
@@ -92,12 +104,11 @@ class LoadedProgram::Run {
   }
 
   void Do(const Launch& launch, Source source) {
-    pointers_.clear();
-    for (const Span& span : launch.pointers) pointers_.push_back(Address(span, slots_));
+    PackArguments(launch, program_.sync_address_, slots_, arguments_);
     Timed(program_.program_->kernels[launch.kernel].symbol, source, [&] {
       CANN_CALL(submission_.driver(), aclrtLaunchKernelWithHostArgs,
                 program_.kernels_[launch.kernel], launch.blocks, submission_.stream(), nullptr,
-                pointers_.data(), pointers_.size() * sizeof(void*), nullptr, 0);
+                arguments_.data(), arguments_.size(), nullptr, 0);
     });
   }
 
@@ -203,7 +214,7 @@ class LoadedProgram::Run {
   const std::span<char*> slots_;
   const Host& host_;
   const std::span<const Seat> seats_;
-  std::vector<char*> pointers_;
+  std::vector<char> arguments_;
   bool capturing_ = false;
   FuturePtr last_mark_;
   Clock::time_point next_check_ = Clock::now() + kInterruptPeriod;
@@ -216,25 +227,25 @@ LoadedProgram::LoadedProgram(Device& device, int32_t position,
       program_(std::move(program)),
       calls_(program_->call_count),
       recordings_(*program_) {
-  const cann::Driver& driver = device.driver;
   Submission submission(device);
   Prepare(submission, program_->steps);
-
-  cann::aclrtBinaryLoadOption kind{cann::ACL_RT_BINARY_LOAD_OPT_MAGIC,
-                                   {cann::ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE}};
-  const cann::aclrtBinaryLoadOptions options{&kind, 1};
-  for (const std::string& image : program_->binaries) {
-    cann::aclrtBinHandle binary;
-    CANN_CALL(driver, aclrtBinaryLoadFromData, image.data(), image.size(), &options, &binary);
-    binaries_.emplace_back(binary, driver.aclrtBinaryUnLoad);
-  }
-  for (const Kernel& kernel : program_->kernels) {
-    CANN_CALL(driver, aclrtBinaryGetFunction, binaries_[kernel.binary].get(), kernel.symbol.c_str(),
-              &kernels_.emplace_back());
-  }
+  LoadKernels();
 
   if (!program_->constants.empty()) constants_ = submission.Allocate(program_->constants.size());
   if (constants_ || position_) Upload(submission);
+}
+
+void LoadedProgram::LoadKernels() {
+  if (program_->kernels.empty()) return;
+  const cann::Driver& driver = device_.driver;
+  CANN_CALL(driver, aclrtGetHardwareSyncAddr, &sync_address_);
+  binaries_.resize(program_->binaries.size());
+  for (const Kernel& kernel : program_->kernels) {
+    std::shared_ptr<void>& binary = binaries_[kernel.binary];
+    if (!binary) binary = LoadBinary(driver, program_->binaries[kernel.binary], kernel.uses_cube);
+    CANN_CALL(driver, aclrtBinaryGetFunction, binary.get(), kernel.symbol.c_str(),
+              &kernels_.emplace_back());
+  }
 }
 
 void LoadedProgram::Upload(Submission& submission) {

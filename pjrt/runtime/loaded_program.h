@@ -44,6 +44,7 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
  private:
   class Run;
   void Prepare(Submission& submission, const Steps& steps);
+  void LoadKernels();
   void Upload(Submission& submission);
 
   Device& device_;
@@ -53,6 +54,7 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
   BlockPtr constants_;
   BlockPtr position_;  // A copy of `index_`, if a step asks for it.
   FuturePtr uploaded_;
+  void* sync_address_ = nullptr;  // It belongs to the card, so it outlives any context.
   std::vector<std::shared_ptr<void>> binaries_;
   std::vector<cann::aclrtFuncHandle> kernels_;
   std::vector<std::unique_ptr<OperatorCall>> calls_;

@@ -37,8 +37,7 @@ class Decoder {
     CheckSlots();
     slot_bytes_ = program_.slot_bytes;
     program_.binaries = List(&Decoder::String);
-    program_.kernels =
-        List([&] { return Kernel{Below(program_.binaries.size(), "a binary"), String()}; });
+    program_.kernels = List(&Decoder::ReadKernel);
     program_.steps = ReadSteps();
     Expect(rest_.empty(), "bytes follow its end");
     return std::move(program_);
@@ -83,6 +82,10 @@ class Decoder {
   Port ReadPort() {
     return {static_cast<int>(Below(256, "an element type")), List(&Decoder::Extent),
             Below(program_.slot_bytes.size(), "a slot")};
+  }
+
+  Kernel ReadKernel() {
+    return {Below(program_.binaries.size(), "a binary"), String(), Below(2, "a flag") == 1};
   }
 
   void CheckSlots() const {
@@ -288,7 +291,7 @@ class Decoder {
       case 1:
         return Launch{Below(program_.kernels.size(), "a kernel"),
                       static_cast<uint32_t>(Below(1 << 16, "a block count")),
-                      List(&Decoder::ReadSpan)};
+                      List(&Decoder::ReadSpan), ReadSpan()};
       case 2: {
         const Copy copy{ReadSpan(), ReadSpan()};
         Expect(copy.to.bytes == copy.from.bytes, "a copy between spans of two sizes");

@@ -58,6 +58,7 @@ struct Launch {
   size_t kernel;
   uint32_t blocks;
   std::vector<Span> pointers;
+  Span workspace;  // For all of its blocks.
 };
 
 struct Copy {
@@ -200,6 +201,7 @@ struct Port {
 struct Kernel {
   size_t binary;
   std::string symbol;
+  bool uses_cube;
 };
 
 struct Program {

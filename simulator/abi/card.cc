@@ -233,6 +233,19 @@ aclError aclrtDeviceEnablePeerAccess(int32_t peer, uint32_t flags) {
   });
 }
 
+size_t npusimBytesFrom(const void* address) {
+  size_t bytes = 0;
+  for (const Card* card : cards) bytes += card->memory.BytesFrom(address);
+  return bytes;
+}
+
+aclError aclrtGetHardwareSyncAddr(void** address) {
+  return Guard(__func__, [&] {
+    Require(address, "there is nowhere to put the address", ACL_ERROR_RT_PARAM_INVALID);
+    *address = &Card::Current().sync_registers;
+  });
+}
+
 aclError aclrtGetDeviceSatMode(aclrtFloatOverflowMode* mode) {
   return Guard(__func__, [&] { *mode = Card::Current().overflow_mode; });
 }

@@ -31,6 +31,7 @@ struct Card {
   std::atomic<int> queues_taken = 0;
   std::atomic<int> communicators = 0;
   Strays strays{};
+  char sync_registers = 0;  // Only the address matters: a kernel's cores signal through it.
   Context* default_context = nullptr;
   int users = 0;  // Calls to aclrtSetDevice, less those to aclrtResetDevice.
 };

@@ -33,6 +33,8 @@ struct Config {
   std::atomic<bool> tally = false;
   // The same for calls to CANN, from any thread.
   std::atomic<bool> tally_calls = false;
+  // The address of a test's function that runs a card's kernels. See loader/interpreter.h.
+  std::atomic<uint64_t> interpreter = 0;
 };
 
 Config& config();

@@ -96,6 +96,8 @@ aclError npusimConfigure(const char* name, const char* value) try {
     c.fail_call = value;
   } else if (field == "hccl_second_ms") {
     c.hccl_second_ms = std::stoll(value);
+  } else if (field == "interpreter") {
+    c.interpreter = std::stoull(value);
   } else if (field == "tally") {
     c.tally = std::stoi(value);
   } else if (field == "tally_calls") {

@@ -26,6 +26,8 @@ aclError aclrtSynchronizeDevice();
 aclError npusimConfigure(const char* name, const char* value);
 // What has been counted since the last call: a name and a count on each line.
 const char* npusimTakeTally();
+// The bytes from an address on any card to the end of its allocation, or 0 if it has none.
+size_t npusimBytesFrom(const void* address);
 }
 #pragma GCC visibility pop
 

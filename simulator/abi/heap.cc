@@ -86,6 +86,15 @@ bool Heap::Holds(const void* address, size_t bytes) const {
   return offset <= size && bytes <= size - offset;
 }
 
+size_t Heap::BytesFrom(const void* address) const {
+  const char* begin = static_cast<const char*>(address);
+  std::lock_guard lock(mutex_);
+  auto after = allocations_.upper_bound(begin);
+  if (after == allocations_.begin()) return 0;
+  const auto& [start, allocation] = *--after;
+  return allocation->bytes - std::min<size_t>(begin - start, allocation->bytes);
+}
+
 std::weak_ptr<const void> Heap::Lifetime(const void* address) const {
   std::lock_guard lock(mutex_);
   return std::prev(allocations_.upper_bound(static_cast<const char*>(address)))->second;

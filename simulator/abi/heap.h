@@ -18,6 +18,8 @@ class Heap {
   void Free(void* address);
   // Whether the range lies inside one live allocation.
   bool Holds(const void* address, size_t bytes) const;
+  // The bytes from `address` to the end of its allocation, or 0 if it has none.
+  size_t BytesFrom(const void* address) const;
   // Expires when the allocation that holds `address` is freed.
   std::weak_ptr<const void> Lifetime(const void* address) const;
   size_t used() const;

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "simulator/abi/exports.h"
+#include "simulator/loader/interpreter.h"
 
 namespace sim {
 namespace {
@@ -59,6 +60,8 @@ const void* KernelSymbol(const std::string& name) {
       // What the vendor's CPU reference calls, when it stands in for a card.
       {"malloc", Address(malloc)},
       {"free", Address(free)},
+      // What a test's stand-in for a card's binary calls.
+      {"interpret", Address(Interpret)},
 #if defined(__x86_64__)
       {"__extendhfsf2", Address(Convert<float, _Float16>)},
       {"__truncsfhf2", Address(Convert<_Float16, float>)},

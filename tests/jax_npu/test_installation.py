@@ -24,7 +24,11 @@ driver._start_simulator()
 driver.configure_simulator(devices=4)
 acl = ctypes.CDLL(str(driver.SIMULATOR))
 """
-KERNEL_CALLS = ["aclrtBinaryLoadFromData", "aclrtLaunchKernelWithHostArgs"]
+KERNEL_CALLS = [
+    "aclrtBinaryLoadFromData",
+    "aclrtGetHardwareSyncAddr",
+    "aclrtLaunchKernelWithHostArgs",
+]
 
 
 def run(code, **env):

@@ -29,7 +29,10 @@ RUNNING = [
     *("aclnnMmGetWorkspaceSize", "aclnnMm"),
 ]
 RUNNING_WITH_FUSION = {
-    "on": ["aclrtBinaryLoadFromData", "aclrtBinaryGetFunction", "aclrtLaunchKernelWithHostArgs"],
+    "on": [
+        *("aclrtGetHardwareSyncAddr", "aclrtBinaryLoadFromData", "aclrtBinaryGetFunction"),
+        "aclrtLaunchKernelWithHostArgs",
+    ],
     "off": ["aclCreateScalar", "aclCreateIntArray", "aclCreateTensorList", "aclnnCat"],
 }
 

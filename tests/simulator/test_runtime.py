@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import dataclasses
+import struct
 
 import numpy as np
 import pytest
@@ -200,17 +201,68 @@ def test_a_small_copy_cannot_be_repeated(card, size, status):
     assert card.acl.aclSetAclOpExecutorRepeatable(executor) == status
 
 
-def test_a_kernel_belongs_to_a_card(card):
+# Each part writes the count of parts to its own element of the first array.
+MARKS_ITS_PART = """
+define void @kernel(ptr %arguments, i64 %part, i64 %parts) nounwind {
+  %slot = getelementptr ptr, ptr %arguments, i64 3
+  %array = load ptr, ptr %slot
+  %element = getelementptr i64, ptr %array, i64 %part
+  store i64 %parts, ptr %element
+  ret void
+}
+"""
+
+
+def load_kernel(card, text=MARKS_ITS_PART):
     acl, binary, kernel = card.acl, ctypes.c_void_p(), ctypes.c_void_p()
-    image = compile_object("define void @nothing() nounwind { ret void }", optimises=False)
-    pointer = ctypes.byref(ctypes.c_void_p(card.malloc(64)))
-    for device, status in ((0, 0), (1, 107000)):
-        acl.aclrtSetDevice(device)
-        acl.check(acl.aclrtBinaryLoadFromData(image, len(image), None, ctypes.byref(binary)))
-        acl.check(acl.aclrtBinaryGetFunction(binary, b"nothing", ctypes.byref(kernel)))
-        acl.aclrtSetDevice(0)
-        launch = kernel, 1, card.stream, None, pointer, 8, None, 0
-        assert acl.aclrtLaunchKernelWithHostArgs(*launch) == status
+    image = compile_object(text, optimises=False)
+    acl.check(acl.aclrtBinaryLoadFromData(image, len(image), None, ctypes.byref(binary)))
+    acl.check(acl.aclrtBinaryGetFunction(binary, b"kernel", ctypes.byref(kernel)))
+    return kernel
+
+
+def launch_in_two_blocks(card, kernel, **changes):
+    """Returns the array of four numbers that the kernel is given."""
+    marks = card.put(np.zeros(4, np.int64))
+    fields = {"ffts": card.new("aclrtGetHardwareSyncAddr"), "lock": 0, "workspace": 0}
+    fields |= {"array": marks.address, "x": 2, "y": 1, "z": 1, **changes}
+    packed = struct.pack("<4Q3i4x", *fields.values())
+    launch = kernel, 2, card.stream, None, packed, len(packed), None, 0
+    card.acl.check(card.acl.aclrtLaunchKernelWithHostArgs(*launch))
+    card.wait()
+    return card.peek(marks, np.int64).tolist()
+
+
+def test_a_kernel_may_choose_its_parts(card):
+    assert launch_in_two_blocks(card, load_kernel(card)) == [2, 2, 0, 0]
+    in_three = MARKS_ITS_PART + "define i64 @kernel_parts() nounwind { ret i64 3 }"
+    assert launch_in_two_blocks(card, load_kernel(card, in_three)) == [3, 3, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "complaint"),
+    [
+        ("ffts", 0, "ffts address"),
+        ("lock", 64, "not on its card"),
+        ("workspace", 64, "not on its card"),
+        ("array", 0, "not on its card"),
+        ("x", 1, "grid"),
+        ("z", 0, "grid"),
+    ],
+)
+def test_wrong_packed_arguments_are_a_fault(card, field, value, complaint):
+    with refused(507015, complaint):
+        launch_in_two_blocks(card, load_kernel(card), **{field: value})
+
+
+def test_a_kernel_and_an_ffts_address_belong_to_a_card(card):
+    card.acl.aclrtSetDevice(1)
+    foreign_kernel, foreign_address = load_kernel(card), card.new("aclrtGetHardwareSyncAddr")
+    card.acl.aclrtSetDevice(0)
+    with refused(107000, "another card"):
+        launch_in_two_blocks(card, foreign_kernel)
+    with refused(507015, "ffts address"):
+        launch_in_two_blocks(card, load_kernel(card), ffts=foreign_address)
 
 
 @pytest.mark.parametrize("image", [b"", b"\x7fELF" + bytes(60), bytes(4096)])

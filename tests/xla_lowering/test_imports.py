@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "target": {"ir"},
     "codegen": {"ir", "target", "decompose"},
     "select": {"ir", "algebra", "target", "recognise", "decompose", "codegen"},
-    "plan": {"ir", "target", "select"},
+    "plan": {"ir", "target", "codegen", "select"},
     "report": {"ir", "target"},
 }
 

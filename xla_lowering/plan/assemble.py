@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xla_lowering import program
+from xla_lowering.codegen.binary import SYMBOL, Binary
 from xla_lowering.host import HostFunction
 from xla_lowering.ir.dtypes import I8
 from xla_lowering.ir.loop import trips_of
@@ -39,7 +40,7 @@ class Assembly:
     target: Target
     constants: dict[bytes, int] = dataclasses.field(default_factory=dict)
     constant_bytes: int = 0
-    binaries: dict[tuple[bytes, str], int] = dataclasses.field(default_factory=dict)
+    binaries: dict[Binary, int] = dataclasses.field(default_factory=dict)
     host_functions: list[HostFunction] = dataclasses.field(default_factory=list)
     temporaries: list[Temporary] = dataclasses.field(default_factory=list)
 
@@ -133,12 +134,7 @@ class Region:
             arguments = tuple(self._argument(node, each) for each in attrs["arguments"])
             yield self.assembly.call(source, attrs["operator"], arguments)
         elif node.op == "kernel":
-            binaries, code = self.assembly.binaries, attrs["code"]
-            index = binaries.setdefault((code.binary, code.symbol), len(binaries))
-            types = ", ".join(map(str, attrs["outputs"]))
-            figures = attrs["traffic"], attrs["flops"], code.instructions or attrs["flops"]
-            work = program.Work(attrs["name"], types, *figures)
-            yield program.Launch(source, index, code.blocks, inputs + outputs, work)
+            yield self._launch(node, source, inputs, outputs)
         elif node.op == "host":
             self.assembly.host_functions.append(attrs["function"])
             yield program.Host(source, len(self.assembly.host_functions) - 1, inputs, outputs)
@@ -152,6 +148,21 @@ class Region:
             yield program.DeviceIndex(source, outputs[0])
         else:
             yield from self._control(node, source, inputs, outputs)
+
+    def _launch(
+        self, node: Value, source: str, inputs: tuple[Span, ...], outputs: tuple[Span, ...]
+    ) -> Step:
+        kernel, binary = node.attrs["generated"], node.attrs["binary"]
+        workspace = program.NO_SPAN
+        if kernel.workspace:
+            outputs, workspace = outputs[:-1], outputs[-1]
+        index = self.assembly.binaries.setdefault(binary, len(self.assembly.binaries))
+        types = ", ".join(map(str, node.attrs["outputs"][: len(outputs)]))
+        traffic = kernel.work.read + kernel.work.written
+        work = program.Work(
+            kernel.work.name, types, traffic, kernel.flops, kernel.work.instructions
+        )
+        return program.Launch(source, index, kernel.tiles.blocks, inputs + outputs, work, workspace)
 
     def _control(
         self, node: Value, source: str, inputs: tuple[Span, ...], outputs: tuple[Span, ...]
@@ -291,8 +302,8 @@ def assemble(plan: Plan, signature: Signature) -> Assembled:
         tuple(
             program.Port(t.dtype.pjrt, t.shape, s) for t, s in zip(signature.results, result_slots)
         ),
-        tuple(binary for binary, _ in assembly.binaries),
-        tuple(program.Kernel(i, symbol) for i, (_, symbol) in enumerate(assembly.binaries)),
+        tuple(binary.image for binary in assembly.binaries),
+        tuple(program.Kernel(i, SYMBOL, x.uses_cube) for i, x in enumerate(assembly.binaries)),
         steps,
     )
     returned = [Array(of, str(x.source)) for of, x in zip(signature.results, plan.graph.results)]

@@ -12,6 +12,7 @@ from typing import Any
 from xla_lowering.ir.dtypes import BOOL, F32, F64, I64, DType
 
 SYMBOL = "kernel"
+_FIRST_ARRAY = 3  # The packed arguments start with the ffts address, the lock and the workspace.
 _SIGNED = {"+": "add", "-": "sub", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl"}
 _SIGNED |= {"/": "sdiv", "%": "srem", ">>": "ashr", "<": "icmp slt", "<=": "icmp sle"}
 _SIGNED |= {"==": "icmp eq", "!=": "icmp ne"}
@@ -164,7 +165,7 @@ class Builder:
         self.block, self.blocks = (Reg(self, f"%{x}", I64, 1, self._entry) for x in ("b", "bs"))
 
     def text(self) -> str:
-        head = f"define void @{SYMBOL}(ptr %pointers, i64 %b, i64 %bs) nounwind"
+        head = f"define void @{SYMBOL}(ptr %arguments, i64 %b, i64 %bs) nounwind"
         width = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
         return "\n".join(
             [*self.declarations, f"{head} {width} {{", *self._entry.lines, "ret void}"]
@@ -216,7 +217,7 @@ class Builder:
         """The name of one of the pointers that the kernel is given."""
         name = f"%p{next(self._serials)}"
         self._entry.lines += [
-            f"{name}.slot = getelementptr ptr, ptr %pointers, i64 {index}",
+            f"{name}.slot = getelementptr ptr, ptr %arguments, i64 {_FIRST_ARRAY + index}",
             f"{name} = load ptr, ptr {name}.slot",
         ]
         return name

@@ -12,6 +12,7 @@ from xla_lowering.codegen import fusion
 from xla_lowering.codegen.binaries import Backend, compile_kernels
 from xla_lowering.codegen.fusion.policy import may_hold
 from xla_lowering.codegen.generated import Noting, Rival
+from xla_lowering.codegen.recurrences import Recurrences
 from xla_lowering.collectives.buckets import buckets
 from xla_lowering.collectives.prefetch import prefetches
 from xla_lowering.collectives.reduce_scatter import joins, scatters
@@ -78,8 +79,12 @@ def _recognise(graph: Graph, options: Options, note: Noting) -> Graph:
 
 
 def _fuse(graph: Graph, target: Target, note: Noting) -> Graph:
-    graph = fusion.prepare(select.absorb_biases(graph, target))
-    return fusion.fuse(graph, Rival(target, select.library_seconds), note)
+    rival = Rival(target, select.library_seconds)
+
+    def in_groups(graph: Graph, note: Noting = lambda _: None) -> Graph:
+        return fusion.fuse(select.absorb_biases(graph, target), rival, note)
+
+    return in_groups(Recurrences(rival, in_groups)(fusion.prepare(graph)), note)
 
 
 def _communicate(graph: Graph, signature: Signature) -> Graph:

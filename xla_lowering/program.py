@@ -105,11 +105,9 @@ class Call(Step):
 class Work(NamedTuple):
     """What the report says of a fused kernel, or of the user's own. It is not encoded."""
 
-    name: str
     outputs: str
-    traffic: int
-    flops: int
-    instructions: int
+    kernel: Any  # A `target.Kernel`, for the cost model.
+    flops: int = 0  # On the vector cores.
 
 
 @dataclasses.dataclass(frozen=True)

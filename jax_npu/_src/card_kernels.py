@@ -28,7 +28,9 @@ class CardKernels:
         self.ledger = Ledger()
 
     def __call__(self, kernels: Sequence[Generated]) -> list[Decision]:
-        pool = concurrent.futures.ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS))
+        pool = concurrent.futures.ThreadPoolExecutor(
+            min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
+        )
         try:
             proposals = list(pool.map(self._propose, kernels))  # A compile would disturb a race.
         finally:

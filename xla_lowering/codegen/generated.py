@@ -40,7 +40,9 @@ class Generated:
         pairs = {"in_place": tuple(self.in_place), "overwritable": frozenset(self.overwritable)}
         outputs = [x.type for x in self.twin.results]
         scratch = [Type(U8, (self.workspace * self.tiles.blocks,))] * bool(self.workspace)
-        return make_many("kernel", operands, outputs + scratch, generated=self, **pairs)[: len(outputs)]
+        return make_many("kernel", operands, outputs + scratch, generated=self, **pairs)[
+            : len(outputs)
+        ]
 
 
 class Rival(NamedTuple):

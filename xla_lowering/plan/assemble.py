@@ -152,16 +152,13 @@ class Region:
     def _launch(
         self, node: Value, source: str, inputs: tuple[Span, ...], outputs: tuple[Span, ...]
     ) -> Step:
-        kernel, binary = node.attrs["generated"], node.attrs["binary"]
+        kernel, binary = node.attrs["generated"], node.attrs.get("binary", Binary(b""))
         workspace = program.NO_SPAN
         if kernel.workspace:
             outputs, workspace = outputs[:-1], outputs[-1]
         index = self.assembly.binaries.setdefault(binary, len(self.assembly.binaries))
         types = ", ".join(map(str, node.attrs["outputs"][: len(outputs)]))
-        traffic = kernel.work.read + kernel.work.written
-        work = program.Work(
-            kernel.work.name, types, traffic, kernel.flops, kernel.work.instructions
-        )
+        work = program.Work(types, kernel.work, kernel.flops)
         return program.Launch(source, index, kernel.tiles.blocks, inputs + outputs, work, workspace)
 
     def _control(

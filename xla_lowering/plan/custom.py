@@ -10,6 +10,7 @@ from xla_lowering.ir import dtypes
 from xla_lowering.ir.value import Value
 from xla_lowering.program import Span
 from xla_lowering.select.library import FORMAT_ND
+from xla_lowering.target import Engine, Kernel
 
 # By rank: NCL, NCHW and NCDHW. torch_npu passes these, so every operator has been run with them.
 _FORMATS = {3: 47, 4: 0, 5: 30}
@@ -23,13 +24,14 @@ def custom_step(
         inputs[operand] = outputs[output]
     written = ", ".join(str(of) for of in attrs["outputs"] if of.dtype is not dtypes.TOKEN)
     traffic = sum(span.nbytes for span in (*inputs, *outputs))
-    work = program.Work(attrs.get("operator") or attrs["target"], written, traffic, 0, 0)
+    name = attrs.get("operator") or attrs["target"]
+    work = program.Work(written, Kernel(name, Engine.VECTOR, traffic, 0))
     if node.op == "handler":
         given, wanted = (
             tuple(program.Array(kind, shape, span) for (kind, shape), span in zip(arrays, spans))
             for arrays, spans in zip(attrs["arrays"], (inputs, outputs))
         )
-        return program.HandlerCall(source, work.name, attrs["attributes"], given, wanted, work)
+        return program.HandlerCall(source, name, attrs["attributes"], given, wanted, work)
 
     def placed(argument: Any) -> Any:
         if not isinstance(argument, program.Place):
@@ -41,4 +43,4 @@ def custom_step(
         format = _FORMATS.get(len(shape), FORMAT_ND)
         return program.Tensor(span, dtypes.on_card(dtype), format, 0, shape, tuple(strides))
 
-    return program.UserCall(source, work.name, attrs["types"], placed(attrs["arguments"]), work)
+    return program.UserCall(source, name, attrs["types"], placed(attrs["arguments"]), work)

@@ -143,8 +143,8 @@ class _Walk:
                 | program.UserCall(work=work)
                 | program.HandlerCall(work=work)
             ):
-                kernel = Kernel(work.name, Engine.VECTOR, work.traffic, 0, work.instructions)
-                return Row(work.name, "kernel", step, [kernel], isinstance(step, program.UserCall))
+                is_the_users = isinstance(step, program.UserCall)
+                return Row(work.kernel.name, "kernel", step, [work.kernel], is_the_users)
             case program.Copy(to=to):
                 return Row("memcpy", "copy", step, [memcpy(to.nbytes)])
             case program.DeviceIndex(to=to):

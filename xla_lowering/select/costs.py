@@ -52,8 +52,10 @@ def seconds(target: Target, call: Value) -> float:
 
 
 def total(target: Target, graph: Graph, launch: float) -> float:
-    """Returns the time of a graph's calls. A loop counts once, unless its trips are known."""
+    """Returns the time of a graph's launches. A loop counts once, unless its trips are known."""
     calls = sum(seconds(target, x) + launch for x in graph.nodes if x.op == "call")
+    works = [x.attrs["generated"].work for x in graph.nodes if x.op == "kernel"]
+    calls += sum(target.chip.seconds(work) + launch for work in works)
     regions = [(x, each) for x in graph.nodes for each in x.attrs.get("regions", ())]
     return calls + sum((trips_of(x) or 1) * total(target, each, launch) for x, each in regions)
 

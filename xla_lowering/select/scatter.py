@@ -17,13 +17,17 @@ from xla_lowering.target.descriptor import WIDE_UNSIGNED
 
 
 @offers.asking("scatter")
-def extreme(target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any) -> Value | None:
+def extreme(
+    target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any
+) -> Value | None:
     kind, dtype = monoid_of(bound(attrs["regions"][0], captures)), operands[1].dtype
     fits = dtype.acl is not None and dtype.bits <= 32
     if not (target.fuses and kind in ("maximum", "minimum") and fits) or attrs["unique"]:
         return None
 
-    def update(_: Graph, xs: list[Value], rows: Rows, updates: list[Value], __: bool) -> list[Value]:
+    def update(
+        _: Graph, xs: list[Value], rows: Rows, updates: list[Value], __: bool
+    ) -> list[Value]:
         return [keep_extreme(kind, xs[0], rows, updates[0])]
 
     return by_rows(update, out, captures, *operands, **attrs)

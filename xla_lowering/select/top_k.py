@@ -17,9 +17,7 @@ from xla_lowering.select.tables import offers
 
 
 @offers("top_k")
-def top_k(
-    out: Value, x: Value, *, outputs: Outputs, largest: bool
-) -> Iterator[Value]:
+def top_k(out: Value, x: Value, *, outputs: Outputs, largest: bool) -> Iterator[Value]:
     if x.dtype not in FLOATS or x.shape[-1] == 1:
         return
     rows, shape = x.reshape(-1, x.shape[-1]), outputs[0].shape

@@ -51,7 +51,10 @@ def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
         kernel.workspace,
         tuple(kernel.in_place),
         tuple(pair for pair in kernel.overwritable if pair not in kernel.in_place),
-        [Array(x.dtype.name, x.shape, n) for x, n in zip(graph.parameters, indices.limits_of(graph))],
+        [
+            Array(x.dtype.name, x.shape, n)
+            for x, n in zip(graph.parameters, indices.limits_of(graph))
+        ],
         [Array(x.dtype.name, x.shape) for x in graph.results],
         columns=kernel.combined,
         coarsest=next((each for each in (BF16, F16) if each in types), F32).name,

@@ -89,7 +89,16 @@ class _Fusion:
         first = len(operands)
         shared = [(j, i) for j, i in nest.in_step() if (first + j, i) in outcome.followers]
         work, pairs = outcome.work._replace(name=nest.name), nest.in_place
-        kernel = Generated(outcome.tiles, work, graph, pairs, pairs + shared, nest.flops, group.domain.columns, group=group)
+        kernel = Generated(
+            outcome.tiles,
+            work,
+            graph,
+            pairs,
+            pairs + shared,
+            nest.flops,
+            group.domain.columns,
+            group=group,
+        )
         if goes_scalar(kernel.tiles):
             self.note(f"{nest.name} in {nest.source} copies single elements, one at a time")
         attribute(outputs := kernel.launch(operands), nest.source)

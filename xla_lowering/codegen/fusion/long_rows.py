@@ -60,7 +60,9 @@ def _pays(node: Value, rival: Rival) -> bool:
 
 def _divisor_near(wanted: int, extent: int) -> int | None:
     near = range(max(wanted // 3, 2), min(3 * wanted, extent) + 1)
-    return min((n for n in near if not extent % n), key=lambda n: abs(math.log(n / wanted)), default=None)
+    return min(
+        (n for n in near if not extent % n), key=lambda n: abs(math.log(n / wanted)), default=None
+    )
 
 
 def _in_chunks(x: Value, axis: int, wanted: int) -> tuple[Value, int]:
@@ -72,7 +74,9 @@ def _in_chunks(x: Value, axis: int, wanted: int) -> tuple[Value, int]:
     count = _divisor_near(wanted, extent) or min(wanted, math.isqrt(extent // 32) or 1)
     step, (shape, strides, _) = extent // count, Layout.dense(x.shape)
     shape = ops.with_extent(shape, axis, count, step + extent % count)
-    return views.strided(x, shape, ops.with_extent(strides, axis, step * strides[axis], strides[axis])), step
+    return views.strided(
+        x, shape, ops.with_extent(strides, axis, step * strides[axis], strides[axis])
+    ), step
 
 
 def _reduce(out: Value, x: Value, chunks: int, *, kind: str, axes: tuple[int, ...]) -> Value | None:
@@ -90,7 +94,9 @@ def _reduce(out: Value, x: Value, chunks: int, *, kind: str, axes: tuple[int, ..
     if count == 1:
         return None
     if length > step and kind in ("add", "multiply"):
-        is_own = (ops.iota(parts.shape, axis + 1) < step) | ops.iota(parts.shape, axis).eq(count - 1)
+        is_own = (ops.iota(parts.shape, axis + 1) < step) | ops.iota(parts.shape, axis).eq(
+            count - 1
+        )
         parts = ops.select(is_own, parts, ops.identity(kind, x.dtype))
     return ops.reduce(ops.reduce(parts, kind, [a + 1 for a in inner]), kind, [*outer, axis])
 

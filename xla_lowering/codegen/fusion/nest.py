@@ -19,7 +19,9 @@ _TELLING = REDUCTIONS | {*SCATTERS, "take", "scan"}
 class Nest:
     """`needed` has the values that are read outside the nest that makes them."""
 
-    def __init__(self, step: Step, needed: Container[Value], takes: Callable[[Value], bool]) -> None:
+    def __init__(
+        self, step: Step, needed: Container[Value], takes: Callable[[Value], bool]
+    ) -> None:
         assert step.load
         self._domain, self._takes = step.load.domain, takes
         self._statements = {s.value: s for s in step.statements}

@@ -13,7 +13,8 @@ from xla_lowering.codegen.fusion.group import (
 )
 from xla_lowering.codegen.tiles import instructions
 from xla_lowering.codegen.tiles.instructions import expansion_of, fits_a_lane, has_instructions
-from xla_lowering.ir.dtypes import BOOL, F32, FLOATS, I32, I64
+from xla_lowering.codegen.tiling.reductions import combines
+from xla_lowering.ir.dtypes import F32, FLOATS, I32, I64
 from xla_lowering.ir.value import Value
 from xla_lowering.target import Chip, Engine, Kernel, Target
 
@@ -61,7 +62,9 @@ def _is_possible(node: Value) -> bool:
     if node.op in instructions.POINTWISE:
         return has_instructions(node)
     if node.op in ("view", "constant"):
-        return (fits_a_lane(node.dtype) or node.dtype is I64) and bool(node.operands or not node.shape)
+        return (fits_a_lane(node.dtype) or node.dtype is I64) and bool(
+            node.operands or not node.shape
+        )
     if node.op == "iota":
         return node.dtype is I32
     if node.op in ACTIVATIONS or node.op in ROWWISE:
@@ -70,15 +73,9 @@ def _is_possible(node: Value) -> bool:
     if not fits_a_lane(node.dtype):
         return False
     if node.op in REDUCTIONS or node.op == "scan":
-        return _combines(node.attrs["kind"], node.operands[0])
+        return combines(node)
     if node.op == "take" or node.op in SCATTERS:
         is_atomic = SCATTERS.get(node.op) is not None
         is_short = node.operands[0].shape[indexed_axis(node)] <= I32.highest
         return is_short and (not is_atomic or node.dtype in (F32, I32))
     return node.op == "concatenate" and len(node.operands) <= _MOST_PARTS
-
-
-def _combines(kind: str, x: Value) -> bool:
-    if x.dtype is BOOL:
-        return kind != "xor"
-    return fits_a_lane(x.dtype) and kind in ("add", "multiply", "maximum", "minimum")

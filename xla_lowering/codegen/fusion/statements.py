@@ -155,5 +155,7 @@ def _is_needed_once(node: Value, uses: dict[tuple[Statement, Path], float]) -> b
     return (
         len(uses) <= _MOST_COPIES
         and sum(uses.values()) <= node.size * _OVERLAP + 0.5
-        and all(reader.cost < MOST_INSTRUCTIONS and len(path) < _MOST_MOVES for reader, path in uses)
+        and all(
+            reader.cost < MOST_INSTRUCTIONS and len(path) < _MOST_MOVES for reader, path in uses
+        )
     )

@@ -17,6 +17,7 @@ from xla_lowering.codegen.fusion.group import Group
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.llvm import machine
 from xla_lowering.codegen.llvm.nest import write_group
+from xla_lowering.codegen.llvm.tiles import write_tiles
 from xla_lowering.codegen.llvm.work import work_of
 
 # Optimising doubles the time to compile, and saves a kernel this brief less than a microsecond.
@@ -28,5 +29,10 @@ def _of_group(group: Group) -> Binary:
     return Binary(machine.compile_object(write_group(group), work_of(group) > _BRIEF))
 
 
+def _of_tiles(kernel: Generated) -> Binary:
+    text = write_tiles(kernel.tiles, kernel.work.instructions + kernel.work.flops)
+    return Binary(machine.compile_object(text, optimises=True), kernel.tiles.uses_cube)
+
+
 def compile_kernels(kernels: Sequence[Generated]) -> list[Binary]:
-    return [_of_group(kernel.group) for kernel in kernels]
+    return [_of_group(x.group) if x.group else _of_tiles(x) for x in kernels]

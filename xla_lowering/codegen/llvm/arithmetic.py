@@ -148,7 +148,7 @@ def apply(op: str, dtype: DType, *operands: Reg) -> Reg:
     if op == "select":
         return select(*operands)
     # A boolean is a byte of 0 or 1 in memory, but one bit in a register.
-    if op == "convert" or (op == "bitcast" and BOOL in (dtype, operands[0].dtype)):
+    if op in ("convert", "cast") or (op == "bitcast" and BOOL in (dtype, operands[0].dtype)):
         return convert(operands[0], dtype)
     if op == "bitcast":
         return operands[0].bitcast(dtype)

@@ -9,9 +9,9 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from xla_lowering.codegen.binary import SYMBOL
 from xla_lowering.ir.dtypes import BOOL, F32, F64, I64, DType
 
-SYMBOL = "kernel"
 _FIRST_ARRAY = 3  # The packed arguments start with the ffts address, the lock and the workspace.
 _SIGNED = {"+": "add", "-": "sub", "*": "mul", "&": "and", "|": "or", "^": "xor", "<<": "shl"}
 _SIGNED |= {"/": "sdiv", "%": "srem", ">>": "ashr", "<": "icmp slt", "<=": "icmp sle"}
@@ -164,12 +164,14 @@ class Builder:
         self._serials = itertools.count()
         self.block, self.blocks = (Reg(self, f"%{x}", I64, 1, self._entry) for x in ("b", "bs"))
 
-    def text(self) -> str:
+    def text(self, parts: int, uses_cube: bool = False) -> str:
+        """simulator/loader/kernel_launch.cc says what the functions beside the kernel are for."""
         head = f"define void @{SYMBOL}(ptr %arguments, i64 %b, i64 %bs) nounwind"
         width = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        return "\n".join(
-            [*self.declarations, f"{head} {width} {{", *self._entry.lines, "ret void}"]
-        )
+        facts = [f"define i64 @{SYMBOL}_parts() nounwind {{ ret i64 {parts} }}"]
+        facts += [f"define void @{SYMBOL}_uses_cube() nounwind {{ ret void }}"] * uses_cube
+        body = f"{head} {width} {{", *self._entry.lines, "ret void}"
+        return "\n".join([*self.declarations, *facts, *body])
 
     def constant(self, value: Any, dtype: DType) -> Reg:
         if dtype in (F32, F64):
@@ -284,6 +286,25 @@ class Builder:
             self.write(f"br label %{label}.on\n{label}.on:")
             self.write(f"br {more}, label %{label}, label %{label}.out\n{label}.out:")
         return [dataclasses.replace(y, scope=self.scope) for y in following]
+
+    def while_loop(
+        self, body: Callable[[Sequence[Reg]], Sequence[Reg]], initial: Sequence[Reg]
+    ) -> Sequence[Reg]:
+        """Runs `carries = body(carries)` for as long as the first of them is true."""
+        label = f"l{next(self._serials)}"
+        with self.nested(is_floor=True):
+            carries = [self.fresh(x.dtype, x.lanes) for x in initial]
+            self.write(f"br {carries[0]}, label %{label}.do, label %{label}.out\n{label}.do:")
+            following = body(carries)
+            self.scope.lines[:0] = [
+                f"br label %{label}.in\n{label}.in: br label %{label}\n{label}:",
+                *(
+                    _phi(phi, {f"{label}.in": x, f"{label}.on": y})
+                    for phi, x, y in zip(carries, initial, following, strict=True)
+                ),
+            ]
+            self.write(f"br label %{label}.on\n{label}.on: br label %{label}\n{label}.out:")
+        return [dataclasses.replace(x, scope=self.scope) for x in carries]
 
     def branch(
         self, condition: Reg, on_true: Callable[[], Any], on_false: Callable[[], Any]

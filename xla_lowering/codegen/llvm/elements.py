@@ -36,7 +36,7 @@ class Elements:
                 stack.pop()
             elif node in self.readers:
                 self._known[node, index] = self.readers[node](self.lanes, index)
-            elif node.op not in POINTWISE:
+            elif node.op not in POINTWISE and node.op != "cast":
                 self._known[node, index] = getattr(self, f"_{node.op}")(node, index)
             elif missing := [x for x in reversed(node.operands) if not is_known(x)]:
                 stack += missing

@@ -28,7 +28,9 @@ class Loops:
     def granting(self, request: Cut | Split) -> Loops:
         if isinstance(request, Cut):
             cut = request.axis.of_columns, request.axis.stride * request.inner
-            return dataclasses.replace(self, cuts=self.cuts | {cut}, starts=frozenset(), may_split=True)
+            return dataclasses.replace(
+                self, cuts=self.cuts | {cut}, starts=frozenset(), may_split=True
+            )
         starts = self.starts | request.starts
         if len(starts) < _MOST_PIECES:
             return dataclasses.replace(self, starts=starts)

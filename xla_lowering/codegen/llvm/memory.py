@@ -98,7 +98,9 @@ class Array:
         elif index.step == 1:
             write(self._address(lanes, index), x.shuffle(range(lanes.used)))
         elif index.step == -1:
-            write(self._address(lanes, index + (1 - lanes.used)), x.shuffle(range(lanes.used)[::-1]))
+            write(
+                self._address(lanes, index + (1 - lanes.used)), x.shuffle(range(lanes.used)[::-1])
+            )
         elif 1 < index.step <= _MOST_STEP and lanes.used > 2 and x.dtype.itemsize >= 4:
             places = [divmod(i, index.step) for i in range(index.step * lanes.width)]
             mask = b.vector([not gap and lane < lanes.used for lane, gap in places], BOOL)
@@ -108,7 +110,9 @@ class Array:
             for lane in range(lanes.used) if index.step else [lanes.used - 1]:
                 write(self._address(lanes, index + index.step * lane), x.shuffle([lane]))
 
-    def update(self, lanes: Lanes, index: Index, x: Reg, combine: Callable[[Reg, Reg], Reg]) -> None:
+    def update(
+        self, lanes: Lanes, index: Index, x: Reg, combine: Callable[[Reg, Reg], Reg]
+    ) -> None:
         """Combines each lane with what is at its position, which several lanes may share."""
         b, element = lanes.builder, type_name(x.dtype)
 
@@ -125,3 +129,14 @@ class Array:
             offset = offsets.shuffle([lane])
             place = b.emit(f"getelementptr {element}, ptr {at.name}, {offset}", I64, at, offset)
             write(place, x.shuffle([lane]))
+
+    def copy(self, lanes: Lanes, index: Index, origin: Array, start: Index, count: Reg) -> None:
+        to, source = self._address(lanes, index), origin._address(lanes, start)
+        nbytes = (
+            count * self._stored.itemsize
+            if count.constant is None
+            else f"i64 {count.constant * self._stored.itemsize}"
+        )
+        lanes.builder.write(
+            f"call void @llvm.memcpy(ptr {to.name}, ptr {source.name}, {nbytes}, i1 0)"
+        )

@@ -44,7 +44,9 @@ def write_group(group: Group) -> str:
 def _parts(group: Group, loops: Loops) -> int:
     # Updates may meet in one element, unless they are a window's.
     scatters = [x for x in group.graph.results if x.op in SCATTERS]
-    if not loops.shared_axis or any(x.op != "put" or _reads_an_array(x.operands[1]) for x in scatters):
+    if not loops.shared_axis or any(
+        x.op != "put" or _reads_an_array(x.operands[1]) for x in scatters
+    ):
         return 1
     return min(parts_for(group), max(loops.trips(loops.shared_axis), 1))
 
@@ -69,7 +71,10 @@ class _Writer:
         readers: dict[Value, Reader] = {x: array.load for x, array in self.inputs.items()}
         self.elements = Elements(self.lanes, readers, loops.may_split)
         self.stashes = {
-            x: (when, Array(b.stack(self.domain.columns * x.dtype.itemsize), x.dtype, is_written=True))
+            x: (
+                when,
+                Array(b.stack(self.domain.columns * x.dtype.itemsize), x.dtype, is_written=True),
+            )
             for x, when in stashes_of(group).items()
         }
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from xla_lowering.codegen.fusion.group import Group
 from xla_lowering.ir.value import TRANSCENDENTAL, Value
 
-_INSTRUCTIONS = dict.fromkeys(TRANSCENDENTAL, 25) | dict(divide=5, sqrt=5, rsqrt=5, take=6, remainder=10)
+_INSTRUCTIONS = dict.fromkeys(TRANSCENDENTAL, 25) | dict(
+    divide=5, sqrt=5, rsqrt=5, take=6, remainder=10
+)
 _INSTRUCTIONS |= dict.fromkeys(("parameter", "constant", "view", "bitcast"), 0)
 _ACCESS = 4
 _PART = 1 << 17  # So much repays handing it to another thread.

@@ -112,5 +112,7 @@ def remainder(out: Value, a: Value, b: Value) -> Value | None:
     # Either factor is a normal number, even where their product is not.
     half = low >> 1
     size = cast(left, F32) * _power_of_two(half - 75) * _power_of_two(low - half - 75)
-    result = ops.select(abs(a) < abs(b), a, (size.bitcast(I32) | a.bitcast(I32) & I32.lowest).bitcast(F32))
+    result = ops.select(
+        abs(a) < abs(b), a, (size.bitcast(I32) | a.bitcast(I32) & I32.lowest).bitcast(F32)
+    )
     return ops.select(ops.apply("is_finite", a) & (abs(b) > 0), result, math.nan)

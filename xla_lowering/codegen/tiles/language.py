@@ -122,6 +122,10 @@ class Kernel:
     blocks: int
     body: Block
 
+    @property
+    def uses_cube(self) -> bool:
+        return any(node.op == "dot" for node, _ in self.walk())
+
     def walk(self, block: Block | None = None) -> Iterator[tuple[Value, Block]]:
         """Yields each node with its block. A loop follows its body."""
         block = block or self.body

@@ -35,7 +35,9 @@ def _tilings(group: Group, box: Box, chip: Chip, capacity: int) -> list[Tiling]:
     def job(piece: Piece) -> Job:
         instructions = 1 + sum(x.op in POINTWISE for x in piece.nodes) + len(piece.operands)
         axes, is_scan = (box.rows.axes, piece.columns.axes), group.graph.results[0].op == "scan"
-        return Job(chip, capacity, *axes, _accesses(box, piece), instructions, len(group.sweeps), is_scan)
+        return Job(
+            chip, capacity, *axes, _accesses(box, piece), instructions, len(group.sweeps), is_scan
+        )
 
     largest = max(box.pieces, key=lambda piece: piece.columns.size)
     first = job(largest).best()
@@ -49,7 +51,10 @@ def tile(group: Group, chip: Chip) -> Kernel:
     """Returns a kernel with the largest tiles that fit the chip."""
     boxes, graph = boxes_of(group), group.primitives
     arrays = [x.dtype for x in (*graph.parameters, *graph.results)]
-    copied = max(sum(x.dtype.itemsize for x in _accesses(box, box.pieces[0]) if x.position.terms) for box in boxes)
+    copied = max(
+        sum(x.dtype.itemsize for x in _accesses(box, box.pieces[0]) if x.position.terms)
+        for box in boxes
+    )
     capacity = min(BUDGET // (2 * copied + _LIVE_BYTES), _LARGEST_TILE)
     while capacity >= _SMALLEST_TILE:
         tilings = [_tilings(group, box, chip, capacity) for box in boxes]

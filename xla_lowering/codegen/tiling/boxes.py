@@ -49,7 +49,9 @@ class Piece:
 
     @functools.cached_property
     def nodes(self) -> list[Value]:
-        return ancestors([*self.operands.values(), *(x for each in self.writes for x in each.needs)])
+        return ancestors(
+            [*self.operands.values(), *(x for each in self.writes for x in each.needs)]
+        )
 
 
 class Box(NamedTuple):
@@ -96,7 +98,9 @@ def _box(group: Group, rows: Range) -> Box:
             _check_size(how.node, pieces, len(pending))
     results = enumerate(graph.results, len(graph.parameters))
     at = rows.position
-    return Box(rows, pieces, [Write(i, at, elements.at(x, at)) for i, x in results if group.is_by_row(x)])
+    return Box(
+        rows, pieces, [Write(i, at, elements.at(x, at)) for i, x in results if group.is_by_row(x)]
+    )
 
 
 def _check_size(node: Value, pieces: list[Piece], pending: int) -> None:

@@ -90,7 +90,9 @@ class Job:
 
     def _transposes(self, row_axis: Axis, lane_axes: Sequence[Axis]) -> bool:
         factors = [dict(x.position.terms) for x in self.accesses]
-        return len(lane_axes) == 1 and any(x.get(row_axis) == 1 and lane_axes[0] in x for x in factors)
+        return len(lane_axes) == 1 and any(
+            x.get(row_axis) == 1 and lane_axes[0] in x for x in factors
+        )
 
     @staticmethod
     def _lanes(axes: tuple[Axis, ...], most: int, unit: int) -> Dimension:

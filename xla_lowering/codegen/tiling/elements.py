@@ -42,7 +42,9 @@ def _leaf(op: str, dtype: DType, position: Position, **attrs: object) -> Value:
 def _counts(x: Value) -> bool:
     """Whether it is a sum of which a term is a multiple of a position."""
     is_scaled = x.op == "multiply" and ops.scalar_of(x.operands[1]) is not None
-    return x.op == "iota" or ((x.op in ("view", "add") or is_scaled) and any(map(_counts, x.operands)))
+    return x.op == "iota" or (
+        (x.op in ("view", "add") or is_scaled) and any(map(_counts, x.operands))
+    )
 
 
 class Elements:
@@ -89,7 +91,9 @@ class Elements:
             counted, others = Position(), [(self.at(index, along), 1)]
         least, greatest = counted.bounds
         for element, n in others:
-            counted += self._computed(node, element, -(least // n), (extent - 1 - greatest) // n) * n
+            counted += (
+                self._computed(node, element, -(least // n), (extent - 1 - greatest) // n) * n
+            )
         return counted
 
     def _terms(self, x: Value, position: Position) -> tuple[Position, list[tuple[Value, int]]]:

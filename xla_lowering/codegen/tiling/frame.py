@@ -39,7 +39,9 @@ class Frame:
             if dimension := dimensions.get(axis):
                 place, steps[axis] = Extent.of_part(place, dimension.step, axis.extent)
             starts[axis] = place
-        return Frame(self.builder, self.sizes, tiling, self.totals, starts, steps, dict(self._tiles))
+        return Frame(
+            self.builder, self.sizes, tiling, self.totals, starts, steps, dict(self._tiles)
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,7 +132,9 @@ class Frame:
                 tile = by_rows(rows, offset, self.extent(lanes.dimension))
             case Way.TRANSPOSED:
                 assert rows
-                tile = _movable(by_rows(lanes, offset, self.extent(rows.dimension))).transpose([1, 0])
+                tile = _movable(by_rows(lanes, offset, self.extent(rows.dimension))).transpose(
+                    [1, 0]
+                )
             case Way.GATHERED:
                 first, run, places = self._around(lanes, access, self.sizes[array])
                 near = _movable(by_rows(rows, offset + first, run))
@@ -156,10 +160,14 @@ class Frame:
         outer, *strides = lanes.strides
         inner = [min(stride * (n - 1), 0) for stride, n in zip(strides, dimension.extents[1:])]
         table = [min(x.least * n, x.greatest * n) for x, n in lanes.shifts]
-        first = address((count - 1) * min(outer, 0) + sum(inner + table) - position.constant % period)
+        first = address(
+            (count - 1) * min(outer, 0) + sum(inner + table) - position.constant % period
+        )
         longest = lanes.span + period - 1
         length = longest - (most - count) * abs(outer) if outer else longest
-        run = Extent(padded(longest, access.dtype), length, longest, longest - (most - mean) * abs(outer))
+        run = Extent(
+            padded(longest, access.dtype), length, longest, longest - (most - mean) * abs(outer)
+        )
         places = sum((x * n for x, n in self._shifts(lanes)), _counted(lanes)) - first.astype(I32)
         # A lane that is not in use must still stay on the chip.
         return first, run, ops.clamp(places, 0, run.size - 1)

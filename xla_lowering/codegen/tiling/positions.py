@@ -38,7 +38,8 @@ class Computed(NamedTuple):
     origin: Value  # The node that needs it.
 
 
-Position = Affine[Axis | Computed]
+class Position(Affine[Axis | Computed]):
+    __slots__ = ()
 
 
 def axes_of(position: Position) -> frozenset[Axis]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.conversions import working_type
+from xla_lowering.codegen.tiles.instructions import fits_a_lane
 from xla_lowering.codegen.tiles.language import Extent
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import BOOL, F32, I32, U32
@@ -14,6 +15,14 @@ from xla_lowering.ir.value import Value
 State = Sequence[Value]
 _ON_BOOLEANS = {"and": "minimum", "or": "maximum"}
 _INFINITY = 0x7F800000
+
+
+def combines(node: Value) -> bool:
+    """Whether the vector unit can do this reduction or scan."""
+    dtype, kind = node.operands[0].dtype, node.attrs["kind"]
+    if dtype is BOOL:
+        return kind != "xor"
+    return fits_a_lane(dtype) and kind in ("add", "multiply", "maximum", "minimum")
 
 
 def in_use(extent: Extent) -> Value:
@@ -71,14 +80,19 @@ class Search(Fold):
 
     def combine(self, earlier: State, later: State) -> State:
         best = ops.maximum(earlier[0], later[0])
-        columns = [ops.select(key.eq(best), column, I32.highest) for key, column in (earlier, later)]
+        columns = [
+            ops.select(key.eq(best), column, I32.highest) for key, column in (earlier, later)
+        ]
         return [best, ops.minimum(*columns)]
 
     def reduce(self, state: State, axis: int) -> State:
         keys, columns = state
         best = ops.reduce(keys, "maximum", [axis])
         spread = best.reshape(*ops.with_extent(keys.shape, axis, 1))
-        return [best, ops.reduce(ops.select(keys.eq(spread), columns, I32.highest), "minimum", [axis])]
+        return [
+            best,
+            ops.reduce(ops.select(keys.eq(spread), columns, I32.highest), "minimum", [axis]),
+        ]
 
     def result(self, state: State) -> Value:
         return state[1].astype(self.node.dtype)
@@ -98,7 +112,9 @@ def scanned(x: Value, kind: str, axis: int, length: int, reverse: bool) -> Value
 
 def _along_rows(x: Value, kind: str, distance: int) -> Value:
     combined = ops.apply(kind, x[: -abs(distance)], x[abs(distance) :])
-    return ops.concatenate([x[:distance], combined] if distance > 0 else [combined, x[distance:]], 0)
+    return ops.concatenate(
+        [x[:distance], combined] if distance > 0 else [combined, x[distance:]], 0
+    )
 
 
 def _along_lanes(x: Value, kind: str, distance: int) -> Value:

@@ -62,12 +62,16 @@ class _Columns:
         self._piece, self._builder = piece, rows.builder
         self._trips = math.prod(tiling.trips(piece.columns.axes).values())
         # If there is only one, all sweeps share its values, which so stay on the chip.
-        self._frame: Callable[[Value], Frame] = functools.partial(rows.entered, tiling, piece.columns.axes)
+        self._frame: Callable[[Value], Frame] = functools.partial(
+            rows.entered, tiling, piece.columns.axes
+        )
         if self._trips == 1:
             only = self._frame(ops.constant(0, I32))
             self._frame = lambda _: only
         self._shape = Frame(rows.builder, (), tiling, {}).shape
-        self._columns: Dimension | None = next((x for x in tiling if x and x.axes[0].is_column), None)
+        self._columns: Dimension | None = next(
+            (x for x in tiling if x and x.axes[0].is_column), None
+        )
         self._axis = len(self._shape) - 1 if self._columns is tiling.lanes else 0
         self._is_along = self._columns is tiling.lanes
 

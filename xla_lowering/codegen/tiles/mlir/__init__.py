@@ -36,7 +36,7 @@ def source_of(kernel: Kernel) -> str:
     arrays = [f"%array{i}: memref<?x{element(dtype)}>" for i, dtype in enumerate(kernel.arrays)]
     grid = [f"%{name}{axis}: i32" for name in ("blocks", "block") for axis in "xyz"]
     parameters = ", ".join(["%lock: memref<?xi8>", "%workspace: memref<?xi8>", *arrays, *grid])
-    mode = "mix" if any(node.op == "dot" for node, _ in kernel.walk()) else "aiv"
+    mode = "mix" if kernel.uses_cube else "aiv"
     attributes = (
         "SyncBlockLockArgIdx = 0 : i64, WorkspaceArgIdx = 1 : i64, "
         f'global_kernel = "local", mix_mode = "{mode}", parallel_mode = "simd"'
@@ -93,7 +93,9 @@ class _Writer:
         text, types = self.text, ", ".join(x.mlir_type for x in initial)
         before, after, results = ([text.fresh(x.type) for x in initial] for _ in range(3))
         bound = ", ".join(f"{x} = {y}" for x, y in zip(before, initial))
-        with text.region(f"{', '.join(map(str, results))} = scf.while ({bound}) : ({types}) -> ({types})"):
+        with text.region(
+            f"{', '.join(map(str, results))} = scf.while ({bound}) : ({types}) -> ({types})"
+        ):
             text.write(f"scf.condition({before[0]}) {listed(before)}")
         with text.region("do"):
             text.write(f"^bb0({', '.join(f'{x}: {x.mlir_type}' for x in after)}):")
@@ -104,24 +106,33 @@ class _Writer:
         text = self.text
         how = f"offset[{text.index(0)}] strides[{text.index(1)}]"
         out = text.empty(node.type)
-        return text.define(f"hfusion.arange {how} outs({listed([out])}) -> {out.mlir_type}", node.type)
+        return text.define(
+            f"hfusion.arange {how} outs({listed([out])}) -> {out.mlir_type}", node.type
+        )
 
     def _view(self, node: Value, x: Name) -> Name:
         text, moves = self.text, moves_of(node)
         if x.type.shape:
             x = text.run_of(x, moves.offset, moves.shape)
         if moves.transposes:
-            x = text.structured("linalg.transpose", [x], Type(node.dtype, moves.shape[::-1]), "permutation = [1, 0]")
+            x = text.structured(
+                "linalg.transpose", [x], Type(node.dtype, moves.shape[::-1]), "permutation = [1, 0]"
+            )
         return arithmetic.broadcast(text, x, node.shape, moves.repeats)
 
     def _take(self, node: Value, x: Name, index: Name) -> Name:
         op = "hfusion.gather {operandSegmentSizes = array<i32: 2, 1>}"
-        return self.text.structured(op, [x, index], node.type, f"axis = 0 -> {mlir_type(node.type)}")
+        return self.text.structured(
+            op, [x, index], node.type, f"axis = 0 -> {mlir_type(node.type)}"
+        )
 
     def _reduce(self, node: Value, x: Name) -> Name:
         text, kind = self.text, node.attrs["kind"]
         # The vendor drops the initial value, so it must be the identity.
-        identity, of = text.constant(ops.identity(kind, node.dtype), node.dtype), mlir_type(node.type, "tensor")
+        identity, of = (
+            text.constant(ops.identity(kind, node.dtype), node.dtype),
+            mlir_type(node.type, "tensor"),
+        )
         empty = text.raw(f"tensor.empty() : {of}")
         start = text.raw(f"linalg.fill ins({listed([identity])}) outs({empty} : {of}) -> {of}")
         op = f"linalg.reduce {{ arith.{_COMBINERS[kind][node.dtype.is_integer]} }}"

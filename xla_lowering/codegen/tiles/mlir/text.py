@@ -128,14 +128,18 @@ class Text:
             return self.define(f"tensor.collapse_shape {x} [[0, 1]] : {types}", of)
         if len(x.type.shape) == 2:
             return self._reshaped(self._reshaped(x, (math.prod(shape),)), shape)
-        return self.define(f"tensor.expand_shape {x} [[0, 1]] output_shape {list(shape)} : {types}", of)
+        return self.define(
+            f"tensor.expand_shape {x} [[0, 1]] output_shape {list(shape)} : {types}", of
+        )
 
     def run_of(self, x: Name, offset: int, shape: Shape) -> Name:
         """Returns the row-major elements from `offset` on, in this shape."""
         size, whole = math.prod(shape), x.type.shape
         if not shape:
             places = [self.index(int(i)) for i in np.unravel_index(offset, whole)]
-            return self.define(f"tensor.extract {x}{bracketed(places)} : {x.mlir_type}", Type(x.type.dtype, ()))
+            return self.define(
+                f"tensor.extract {x}{bracketed(places)} : {x.mlir_type}", Type(x.type.dtype, ())
+            )
         if size == math.prod(whole):
             return self._reshaped(x, shape)
         if len(whole) == 2 and (offset % whole[1] or size % whole[1]):
@@ -143,7 +147,9 @@ class Text:
         row = math.prod(x.type.shape[1:])
         part = Type(x.type.dtype, (size // row, *x.type.shape[1:]))
         how = _rows(x, str(offset // row), size // row)
-        rows = self.define(f"tensor.extract_slice {x}{how} : {x.mlir_type} to {mlir_type(part)}", part)
+        rows = self.define(
+            f"tensor.extract_slice {x}{how} : {x.mlir_type} to {mlir_type(part)}", part
+        )
         return self._reshaped(rows, shape)
 
     def row(self, tile: Name, position: str) -> Name:
@@ -151,11 +157,15 @@ class Text:
         if not of.shape:
             return self.define(f"tensor.extract {tile}[{position}] : {tile.mlir_type}", of)
         how = _rows(tile, position, 1)
-        return self.define(f"tensor.extract_slice {tile}{how} : {tile.mlir_type} to {mlir_type(of)}", of)
+        return self.define(
+            f"tensor.extract_slice {tile}{how} : {tile.mlir_type} to {mlir_type(of)}", of
+        )
 
     def insert(self, tile: Name, start: str, count: int, rows: Name) -> Name:
         if not rows.type.shape:
-            return self.define(f"tensor.insert {rows} into {tile}[{start}] : {tile.mlir_type}", tile.type)
+            return self.define(
+                f"tensor.insert {rows} into {tile}[{start}] : {tile.mlir_type}", tile.type
+            )
         how, types = _rows(tile, start, count), f"{rows.mlir_type} into {tile.mlir_type}"
         return self.define(f"tensor.insert_slice {rows} into {tile}{how} : {types}", tile.type)
 

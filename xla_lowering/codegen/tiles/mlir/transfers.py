@@ -46,11 +46,17 @@ def _window(
     of = f"memref<{_dimensions(sizes, dtype)}, strided<{list(strides)}, offset: ?>>"
     how = f"offset: [{offset}], sizes: {bracketed(sizes)}, strides: {list(strides)}"
     whole = f"memref<?x{element(dtype)}>"
-    return _Memref(text.raw(f"memref.reinterpret_cast %array{array} to {how} : {whole} to {of}"), of)
+    return _Memref(
+        text.raw(f"memref.reinterpret_cast %array{array} to {how} : {whole} to {of}"), of
+    )
 
 
 def _for_each_part(
-    text: Text, transfer: Transfer, dtype: DType, operands: Sequence[Name], copy: Callable[[_Part], None]
+    text: Text,
+    transfer: Transfer,
+    dtype: DType,
+    operands: Sequence[Name],
+    copy: Callable[[_Part], None],
 ) -> None:
     offset, counts, shifts = transfer.parts_of(operands)
     start = text.index(offset)
@@ -84,7 +90,9 @@ def load(text: Text, node: Value, operands: Sequence[Name]) -> Name:
             strides = [node.shape[-1], 1][-len(part.sizes) :]
             layout = f"strided<{strides}{'' if part.row is None else ', offset: ?'}>"
             kind = f"memref<{_dimensions(part.sizes, dtype)}, {layout}>"
-            to = _Memref(text.raw(f"memref.subview {to.name}{part.of_the_tile} : {of} to {kind}"), kind)
+            to = _Memref(
+                text.raw(f"memref.subview {to.name}{part.of_the_tile} : {of} to {kind}"), kind
+            )
         text.write(f"memref.copy {part.array.name}, {to.name} : {part.array.type} to {to.type}")
 
     _for_each_part(text, transfer, dtype, operands, copy)

@@ -7,7 +7,6 @@ product with roots of unity. A prime too large for a matrix goes by Bluestein's 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 
 import numpy as np
 

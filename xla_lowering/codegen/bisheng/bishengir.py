@@ -23,6 +23,8 @@ _FLAGS = (
     "--enable-hfusion-compile=true",
     "--enable-triton-kernel-compile=true",
     "--enable-auto-multi-buffer=true",
+    # Our tiles are aligned. Its own padding would spread through a reshape, to 8 times the size.
+    "--enable-hivm-auto-storage-align=false",
 )
 # The solver takes seconds over a long kernel. Release 1.0.0 has neither it nor this switch.
 _SOLVER = "--enable-hivm-graph-sync-solver"

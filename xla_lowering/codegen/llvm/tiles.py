@@ -154,16 +154,16 @@ class _Writer:
         self._for_each_row(node, lambda at, row, length: array.copy(lanes, at, tile, row, length))
 
     def _row(self, node: Value, tile: Value, position: Value) -> Reg | None:
-        start = counter(self._scalar(position), tile.shape[0]) * node.size
+        start = counter(self._scalar(position), tile.shape[0]) * math.prod(tile.shape[1:])
         if not node.shape:
             return self._scalar(tile, start)
         self._readers[node] = lambda lanes, at: self._at(tile, lanes, start + at)
         return None
 
     def _with_row(self, node: Value, tile: Value, position: Value, row: Value) -> Array:
-        is_spent = tile in self._buffers and tile.op == "parameter" and self._uses[tile] == 1
+        is_spent = tile.op == "parameter" and self._uses[tile] == 1
         buffer = self._buffers[tile] if is_spent else self._filled(tile)
-        start = counter(self._scalar(position), tile.shape[0]) * row.size
+        start = counter(self._scalar(position)) * row.size
         return self._fill(buffer, row.shape, lambda lanes, at: self._at(row, lanes, at), start)
 
     def _reduce(self, node: Value, x: Value) -> Reg | Array:

@@ -84,7 +84,7 @@ def _gathered(tile: Value, positions: Value) -> Value:
     movable = tile.astype(I32) if tile.dtype.bits <= 8 else tile
     positions = ops.clamp(positions, 0, tile.size - 1)
     if not positions.shape:
-        return language.row(movable, positions.astype(I64)).astype(tile.dtype)
+        return language.first_of_row(movable, positions.astype(I64)).astype(tile.dtype)
     return language.gather(movable, positions).astype(tile.dtype)
 
 

@@ -202,25 +202,26 @@ class _Writer:
                 return start + lowest * step + at, [trips, lanes], abs(step)
 
             def trip(i: Value, *carried: Value) -> list[Value]:
-                place = {
-                    j: trips.count - 1 - i if where.step < 0 else i for j, where in sliced.items()
+                places = {j: trips.count - 1 - i if x.step < 0 else i for j, x in sliced.items()}
+                seen = {
+                    j: _slice(tile, places[j], graph.parameters[j]) for j, tile in loaded.items()
                 }
-                seen = {j: _row(tile, place[j], graph.parameters[j]) for j, tile in loaded.items()}
                 results = self._trip(whole | dict(zip(state, carried)) | seen)
                 stacks = zip(written, carried[len(state) :])
                 grown = [
-                    language.with_row(x, place[j], results[j].astype(x.dtype)) for j, x in stacks
+                    language.with_row(x, places[j], results[j].astype(x.dtype)) for j, x in stacks
                 ]
                 return [*(as_number(results[j]) for j in state), *grown]
 
             loaded = {j: k.load(loop.passed.index(self.positions[j]), *rows(j)) for j in read}
             blanks = [
-                ops.full([x.size for x in rows(j)[1]], 0, _stacked_type(graph.results[j]))
+                ops.full([trips.size, self._run(j)[1].size], 0, _stacked_type(graph.results[j]))
                 for j in written
             ]
             final = k.loop(trips.count, trip, [*carries, *blanks], trips)
-            for j, tile in zip(written, final[len(state) :]):
+            for j, stack in zip(written, final[len(state) :]):
                 start, extents, stride = rows(j)
+                tile = stack.astype(graph.results[j].dtype)
                 k.store(len(loop.operands) + j, start, extents, tile, stride)
             return final[: len(state)]
 
@@ -232,6 +233,5 @@ def _stacked_type(x: Value) -> DType:
     return I32 if x.dtype.bits <= 8 else x.dtype
 
 
-def _row(tile: Value, place: Value, like: Value) -> Value:
-    row = language.row(tile, place)
-    return row if like.size > 1 else row[0]
+def _slice(tile: Value, place: Value, like: Value) -> Value:
+    return (language.row if like.size > 1 else language.first_of_row)(tile, place)

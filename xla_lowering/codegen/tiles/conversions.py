@@ -39,6 +39,8 @@ def convert(out: Value, x: Value) -> Value:
     old, new = x.dtype, out.dtype
     if I64 in (old, new):
         return cast(x, new, "wrap" if old is I64 else "rint")
+    if not x.shape and old.is_integer and new.is_integer and old.bits != new.bits:
+        return _resized(x, new)
     if new is BOOL:
         return (cast(x.bitcast(I8), F16) if old.bits == 8 else x).astype(_compared(old)).ne(0)
     if old is BOOL:
@@ -58,6 +60,13 @@ def convert(out: Value, x: Value) -> Value:
 
 def _compared(dtype: DType) -> DType:
     return F32 if dtype.bits == 8 else working_type(dtype)
+
+
+def _resized(scalar: Value, dtype: DType) -> Value:
+    bits = scalar.dtype.bits
+    resized = cast(scalar.bitcast(dtypes.signed(bits)), dtypes.signed(dtype.bits), "wrap")
+    is_widened = scalar.dtype.kind == "u" and dtype.bits > bits
+    return (resized & (1 << bits) - 1 if is_widened else resized).bitcast(dtype)
 
 
 def _extended(x: Value) -> Value:

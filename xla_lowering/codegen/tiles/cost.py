@@ -89,6 +89,8 @@ def _terms(node: Value) -> Terms:
             return {"instructions": node.size, "runs": node.size.bit_length()}
         case "concatenate":
             return {"instructions": node.size, "runs": len(node.operands)}
+        case "row" if not node.shape:  # The scalar unit waits for the vector unit.
+            return {"runs": 1}
         case "with_row":
             return _issued(1, node.operands[2].size)
     return {}

@@ -56,7 +56,7 @@ def needs_a_vector(instruction: Value) -> bool:
         return instruction.op in _ROUTINES or instruction.op in ("exponential", "log", "sqrt")
     old, new = instruction.operands[0].dtype, instruction.dtype
     is_rounded = old.is_float and instruction.attrs["rounding"] != "trunc"
-    return is_rounded or min(old.bits, new.bits) < 32
+    return is_rounded or (min(old.bits, new.bits) < 32 and (old.is_float or new.is_float))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -271,6 +271,10 @@ def row(tile: Value, position: Value) -> Value:
     return make("row", [tile, position], tile.dtype, tile.shape[1:])
 
 
+def first_of_row(tile: Value, position: Value) -> Value:
+    return make("row", [tile, position], tile.dtype, ())
+
+
 def with_row(tile: Value, position: Value, new: Value) -> Value:
     return make("with_row", [tile, position, new.broadcast_to(tile.shape[1:])], *tile.type)
 

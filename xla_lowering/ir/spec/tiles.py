@@ -31,12 +31,13 @@ def _(out: Value, *operands: Value, outputs: Outputs, body: Any, step: int = 1) 
 
 @defines("row")
 def _(out: Value, tile: Value, position: Value) -> bool:
-    return out.type == (tile.dtype, tile.shape[1:])
+    """A row of a tile. Or, if the result is a scalar, that row's first element."""
+    return out.dtype is tile.dtype and out.shape in (tile.shape[1:], ())
 
 
 @defines("with_row")
 def _(out: Value, tile: Value, position: Value, row: Value) -> bool:
-    return out.type == tile.type and row.shape == tile.shape[1:]
+    return out.type == tile.type and row.shape == tile.shape[1:] != ()
 
 
 @defines("dot")

@@ -90,16 +90,22 @@ class _Writer:
         self._results[node] = text.loop(*bounds, trip, initial)
 
     def _do_while(self, node: Value, *initial: Name) -> None:
-        text, types = self.text, ", ".join(x.mlir_type for x in initial)
-        before, after, results = ([text.fresh(x.type) for x in initial] for _ in range(3))
-        bound = ", ".join(f"{x} = {y}" for x, y in zip(before, initial))
-        with text.region(
-            f"{', '.join(map(str, results))} = scf.while ({bound}) : ({types}) -> ({types})"
-        ):
-            text.write(f"scf.condition({before[0]}) {listed(before)}")
+        text = self.text
+        # The vendor's compiler crashes if it drops a scalar that comes before a tile.
+        order = sorted(range(len(initial)), key=lambda i: not initial[i].type.shape)
+
+        def ordered(names: Sequence[Name]) -> list[Name]:
+            return [names[i] for i in order]
+
+        before, after, results = ([text.carry(x.type) for x in initial] for _ in range(3))
+        bound = ", ".join(f"{x} = {y}" for x, y in zip(ordered(before), ordered(initial)))
+        types = ", ".join(x.mlir_type for x in ordered(initial))
+        head = f"{', '.join(map(str, ordered(results)))} = scf.while ({bound})"
+        with text.region(f"{head} : ({types}) -> ({types})"):
+            text.write(f"scf.condition({before[0]}) {listed(ordered(before))}")
         with text.region("do"):
-            text.write(f"^bb0({', '.join(f'{x}: {x.mlir_type}' for x in after)}):")
-            text.write(f"scf.yield {listed(self.run(node.attrs['body'], after))}")
+            text.write(f"^bb0({', '.join(f'{x}: {x.mlir_type}' for x in ordered(after))}):")
+            text.write(f"scf.yield {listed(ordered(self.run(node.attrs['body'], after)))}")
         self._results[node] = results
 
     def _iota(self, node: Value) -> Name:
@@ -143,15 +149,19 @@ class _Writer:
     def _concatenate(self, node: Value, *parts: Name) -> Name:
         whole, start = self.text.empty(node.type), 0
         for part in parts:
-            whole = self.text.insert(whole, str(start), part.type.shape[0], part)
+            whole = self.text.with_rows(whole, str(start), part)
             start += part.type.shape[0]
         return whole
 
-    def _row(self, _: Value, tile: Name, position: Name) -> Name:
-        return self.text.row(tile, self.text.index(position))
+    def _row(self, node: Value, tile: Name, position: Name) -> Name:
+        text, place = self.text, self.text.index(position)
+        if not node.shape:
+            return text.element(tile, [place, text.index(0)][: len(tile.type.shape)])
+        return text.reshaped(text.rows(tile, place, 1), node.shape)
 
     def _with_row(self, _: Value, tile: Name, position: Name, row: Name) -> Name:
-        return self.text.insert(tile, self.text.index(position), 1, row)
+        text = self.text
+        return text.with_rows(tile, text.index(position), text.reshaped(row, (1, *row.type.shape)))
 
     def _dot(self, node: Value, a: Name, b: Name) -> Name:
         zeros = self.text.fill(self.text.constant(0, F32), node.shape)

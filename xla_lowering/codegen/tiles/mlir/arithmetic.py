@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xla_lowering.codegen.tiles.instructions import expansion_of, needs_a_vector
 from xla_lowering.codegen.tiles.mlir.text import Name, Text, listed, mlir_type
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import BOOL, F32, I8, I64, DType
+from xla_lowering.ir.dtypes import BOOL, F32, I8, DType
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.value import Type, Value
 
@@ -85,6 +85,8 @@ def _instruction(text: Text, node: Value, x: Name, *others: Name) -> Name:
     assert node.op == "bitcast", node
     if x.mlir_type == mlir_type(of):
         return x._replace(type=of)
+    if x.is_carried and of.shape:  # The vendor's compiler would forget that its stride is 1.
+        x = text.structured("linalg.copy", [x], x.type)
     return text.define(f"arith.bitcast {listed([x])} to {mlir_type(of)}", of)
 
 
@@ -105,7 +107,7 @@ def _cast(text: Text, x: Name, of: Type, rounding: str) -> Name:
     if old is BOOL:
         return text.define(f"arith.extui {listed([x])} to {mlir_type(of)}", of)
     if not of.shape:
-        of_integers = "extsi" if new is I64 else "trunci"
+        of_integers = "extsi" if new.bits > old.bits else "trunci"
         op = "sitofp" if new is F32 else "fptosi" if old is F32 else of_integers
         return text.define(f"arith.{op} {listed([x])} to {mlir_type(of)}", of)
     mode = "truncwithoverflow" if rounding == "wrap" else rounding

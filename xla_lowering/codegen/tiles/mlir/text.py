@@ -31,6 +31,7 @@ class Name(NamedTuple):
     name: str
     type: Type
     number: Any = None  # If it is a constant.
+    is_carried: bool = False  # It lies in the buffer of a loop's carry.
 
     def __str__(self) -> str:
         return self.name
@@ -64,8 +65,8 @@ class Text:
         self._depth -= 1
         self.write("}")
 
-    def fresh(self, of: Type) -> Name:
-        return Name(f"%v{next(self._serials)}", of)
+    def carry(self, of: Type) -> Name:
+        return Name(f"%v{next(self._serials)}", of, is_carried=True)
 
     def raw(self, op: str) -> str:
         """Returns the name of what is neither a tile nor a number: an index, or a memref."""
@@ -96,7 +97,7 @@ class Text:
         initial: Sequence[Name] = (),
     ) -> list[Name]:
         counter = f"%v{next(self._serials)}"
-        carries, results = ([self.fresh(x.type) for x in initial] for _ in range(2))
+        carries, results = ([self.carry(x.type) for x in initial] for _ in range(2))
         head = f"scf.for {counter} = {start} to {stop} step {step}"
         if initial:
             bound = ", ".join(f"{x} = {y}" for x, y in zip(carries, initial))
@@ -119,58 +120,51 @@ class Text:
     def fill(self, scalar: Name, shape: Shape) -> Name:
         return self.structured("linalg.fill", [scalar], Type(scalar.type.dtype, shape))
 
-    def _reshaped(self, x: Name, shape: Shape) -> Name:
+    def _alias(self, op: str, x: Name, shape: Shape, word: str) -> Name:
+        of = Type(x.type.dtype, shape)
+        return x._replace(name=self.raw(f"{op} : {x.mlir_type} {word} {mlir_type(of)}"), type=of)
+
+    def reshaped(self, x: Name, shape: Shape) -> Name:
         if x.type.shape == shape:
             return x
-        of = Type(x.type.dtype, shape)
-        types = f"{x.mlir_type} into {mlir_type(of)}"
-        if len(shape) == 1:
-            return self.define(f"tensor.collapse_shape {x} [[0, 1]] : {types}", of)
         if len(x.type.shape) == 2:
-            return self._reshaped(self._reshaped(x, (math.prod(shape),)), shape)
-        return self.define(
-            f"tensor.expand_shape {x} [[0, 1]] output_shape {list(shape)} : {types}", of
+            x = self._alias(f"tensor.collapse_shape {x} [[0, 1]]", x, (math.prod(shape),), "into")
+        if len(shape) == 1:
+            return x
+        return self._alias(
+            f"tensor.expand_shape {x} [[0, 1]] output_shape {list(shape)}", x, shape, "into"
         )
 
     def run_of(self, x: Name, offset: int, shape: Shape) -> Name:
         """Returns the row-major elements from `offset` on, in this shape."""
         size, whole = math.prod(shape), x.type.shape
         if not shape:
-            places = [self.index(int(i)) for i in np.unravel_index(offset, whole)]
-            return self.define(
-                f"tensor.extract {x}{bracketed(places)} : {x.mlir_type}", Type(x.type.dtype, ())
-            )
-        if size == math.prod(whole):
-            return self._reshaped(x, shape)
-        if len(whole) == 2 and (offset % whole[1] or size % whole[1]):
-            x = self._reshaped(x, (math.prod(whole),))
-        row = math.prod(x.type.shape[1:])
-        part = Type(x.type.dtype, (size // row, *x.type.shape[1:]))
-        how = _rows(x, str(offset // row), size // row)
-        rows = self.define(
-            f"tensor.extract_slice {x}{how} : {x.mlir_type} to {mlir_type(part)}", part
-        )
-        return self._reshaped(rows, shape)
+            return self.element(x, [self.index(int(i)) for i in np.unravel_index(offset, whole)])
+        if size < math.prod(whole):
+            row = math.prod(whole[1:])
+            assert not offset % row and not size % row, "a view of a tile takes whole rows"
+            x = self.rows(x, str(offset // row), size // row)
+        return self.reshaped(x, shape)
 
-    def row(self, tile: Name, position: str) -> Name:
-        of = Type(tile.type.dtype, tile.type.shape[1:])
-        if not of.shape:
-            return self.define(f"tensor.extract {tile}[{position}] : {tile.mlir_type}", of)
-        how = _rows(tile, position, 1)
-        return self.define(
-            f"tensor.extract_slice {tile}{how} : {tile.mlir_type} to {mlir_type(of)}", of
+    def element(self, tile: Name, places: Sequence[str]) -> Name:
+        op = f"tensor.extract {tile}{bracketed(places)} : {tile.mlir_type}"
+        return self.define(op, Type(tile.type.dtype, ()))
+
+    def rows(self, tile: Name, start: str, count: int) -> Name:
+        shape = count, *tile.type.shape[1:]
+        return self._alias(
+            f"tensor.extract_slice {tile}{from_row(start, shape)}", tile, shape, "to"
         )
 
-    def insert(self, tile: Name, start: str, count: int, rows: Name) -> Name:
-        if not rows.type.shape:
-            return self.define(
-                f"tensor.insert {rows} into {tile}[{start}] : {tile.mlir_type}", tile.type
-            )
-        how, types = _rows(tile, start, count), f"{rows.mlir_type} into {tile.mlir_type}"
-        return self.define(f"tensor.insert_slice {rows} into {tile}{how} : {types}", tile.type)
+    def with_rows(self, tile: Name, start: str, rows: Name) -> Name:
+        part = f"{tile}{from_row(start, rows.type.shape)} : {rows.mlir_type} into {tile.mlir_type}"
+        return self.define(f"tensor.insert_slice {rows} into {part}", tile.type)
 
 
-def _rows(tile: Name, start: str, count: int) -> str:
-    rest = tile.type.shape[1:]
-    parts = [start, *[0] * len(rest)], [count, *rest], [1] * (1 + len(rest))
-    return " ".join(map(bracketed, parts))
+def from_row(start: str, sizes: Sequence[int | str]) -> str:
+    """Returns the offsets, sizes and steps of a slice.
+
+    The vendor's compiler mistakes the rank of one that drops an axis. It takes an offset along the
+    last axis for padding, or moves the elements by way of a transpose.
+    """
+    return " ".join(map(bracketed, [[start, *[0] * len(sizes[1:])], sizes, [1] * len(sizes)]))

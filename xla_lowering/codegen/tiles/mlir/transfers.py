@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xla_lowering.codegen.tiles.language import Transfer
-from xla_lowering.codegen.tiles.mlir.text import Name, Text, bracketed, element, mlir_type
+from xla_lowering.codegen.tiles.mlir.text import Name, Text, bracketed, element, from_row, mlir_type
 from xla_lowering.ir.dtypes import DType
 from xla_lowering.ir.value import Value
 
@@ -23,17 +23,9 @@ class _Memref(NamedTuple):
 class _Part(NamedTuple):
     """The part of a tile that one copy moves, and where that lies in the array."""
 
-    row: Size | None  # If it is one row of several.
+    start: str  # Its first row.
     sizes: Sequence[Size]
     array: _Memref
-
-    @property
-    def of_the_tile(self) -> str:
-        """Its offsets, sizes and steps."""
-        first = [] if self.row is None else [self.row]
-        sizes = [*[1] * len(first), *self.sizes]
-        parts = [*first, *[0] * len(self.sizes)], sizes, [1] * len(sizes)
-        return " ".join(map(bracketed, parts))
 
 
 def _dimensions(sizes: Sequence[Size], dtype: DType) -> str:
@@ -63,17 +55,28 @@ def _for_each_part(
     sizes: list[Size] = [text.index(n) if n.number is None else int(n.number) for n in counts]
     if not transfer.goes_by_rows:
         strides = [transfer.stride, 1][-len(sizes) :]
-        return copy(_Part(None, sizes, _window(text, transfer.array, dtype, start, sizes, strides)))
+        return copy(_Part("0", sizes, _window(text, transfer.array, dtype, start, sizes, strides)))
 
     def one_row(row: str) -> None:
-        steps = [(text.index(text.row(x, row)), n) for x, n in zip(shifts, transfer.factors)]
+        steps = [(text.index(text.element(x, [row])), n) for x, n in zip(shifts, transfer.factors)]
         at = start
         for count, factor in [(row, transfer.stride), *steps]:
             step = text.raw(f"arith.muli {count}, {text.index(factor)} : index")
             at = text.raw(f"arith.addi {at}, {step} : index")
-        copy(_Part(row, sizes[1:], _window(text, transfer.array, dtype, at, sizes[1:], [1])))
+        one = [1, sizes[1]]
+        copy(_Part(row, one, _window(text, transfer.array, dtype, at, one, [transfer.shape[1], 1])))
 
     text.loop(text.index(0), text.index(counts[0]), text.index(1), one_row)
+
+
+def _within(text: Text, buffer: _Memref, of: Type, part: _Part) -> _Memref:
+    if tuple(part.sizes) == of.shape:
+        return buffer
+    strides = [of.shape[-1], 1][-len(part.sizes) :]
+    layout = f"strided<{strides}{'' if part.start == '0' else ', offset: ?'}>"
+    kind = f"memref<{_dimensions(part.sizes, of.dtype)}, {layout}>"
+    how = f"{buffer.name}{from_row(part.start, part.sizes)} : {buffer.type} to {kind}"
+    return _Memref(text.raw(f"memref.subview {how}"), kind)
 
 
 def load(text: Text, node: Value, operands: Sequence[Name]) -> Name:
@@ -85,14 +88,7 @@ def load(text: Text, node: Value, operands: Sequence[Name]) -> Name:
     buffer = _Memref(text.raw(f"memref.alloc() : {of}"), of)
 
     def copy(part: _Part) -> None:
-        to = buffer
-        if tuple(part.sizes) != node.shape:
-            strides = [node.shape[-1], 1][-len(part.sizes) :]
-            layout = f"strided<{strides}{'' if part.row is None else ', offset: ?'}>"
-            kind = f"memref<{_dimensions(part.sizes, dtype)}, {layout}>"
-            to = _Memref(
-                text.raw(f"memref.subview {to.name}{part.of_the_tile} : {of} to {kind}"), kind
-            )
+        to = _within(text, buffer, node.type, part)
         text.write(f"memref.copy {part.array.name}, {to.name} : {part.array.type} to {to.type}")
 
     _for_each_part(text, transfer, dtype, operands, copy)
@@ -106,16 +102,18 @@ def store(text: Text, node: Value, operands: Sequence[Name]) -> None:
     def copy(part: _Part) -> None:
         source, of, to = tile.name, f"tensor<{_dimensions(part.sizes, dtype)}>", part.array
         if tuple(part.sizes) != tile.type.shape:
-            cut = f"{source}{part.of_the_tile} : {tile.mlir_type} to {of}"
+            cut = f"{source}{from_row(part.start, part.sizes)} : {tile.mlir_type} to {of}"
             source = text.raw(f"tensor.extract_slice {cut}")
-        if transfer.atomic:
-            kind = of.replace("tensor", "memref")
-            update = _Memref(text.raw(f"bufferization.to_memref {source} : {kind}"), kind)
-            return _atomic(text, transfer.atomic, dtype, len(part.sizes), update, to)
         how = f"{source} in writable {to.name} : ({of}, {to.type}) -> ()"
         text.write(f"bufferization.materialize_in_destination {how}")
 
-    _for_each_part(text, transfer, dtype, operands, copy)
+    def update(part: _Part) -> None:
+        of = mlir_type(tile.type, "memref")
+        buffer = _Memref(text.raw(f"bufferization.to_memref {tile} read_only : {of}"), of)
+        new = _within(text, buffer, tile.type, part)
+        _atomic(text, transfer.atomic, dtype, len(part.sizes), new, part.array)
+
+    _for_each_part(text, transfer, dtype, operands, update if transfer.atomic else copy)
 
 
 def _atomic(text: Text, kind: str, dtype: DType, rank: int, update: _Memref, to: _Memref) -> None:

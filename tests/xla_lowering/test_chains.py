@@ -43,7 +43,7 @@ def chain(link, ops):
 
 @pytest.mark.parametrize("name", LINKS)
 def test_ten_thousand_ops_compile(fusion, name):
-    target = Target(fuses=fusion == "on", is_host=fusion == "on")
+    target = Target(fuses=fusion == "on")
     assert compile_module(chain(LINKS[name], 10_000), Options(target)).program.steps
 
 

@@ -95,7 +95,7 @@ def counted_calls(fn, n, fuses):
     x = jax.device_put(jnp.ones((8, 8)), npu())
     module = jax.jit(fn, static_argnums=1).lower(x, n).compiler_ir()
     with cProfile.Profile() as profile:
-        compile_module(module, Options(Target(fuses=fuses, is_host=fuses)))
+        compile_module(module, Options(Target(fuses=fuses)))
     return sum(entry.callcount for entry in profile.getstats())
 
 

@@ -71,7 +71,7 @@ def test_results(name):
 def test_only_a_traced_decision_is_read_from_the_device(fusion, name):
     module = jax.jit(PROGRAMS[name]).lower(*jax.device_put(ARGUMENTS, npu())).compiler_ir()
     steps = compile_module(
-        module, Options(Target(fuses=fusion == "on", is_host=fusion == "on"))
+        module, Options(Target(fuses=fusion == "on"))
     ).program.steps
     assert any(map(reads_the_device, steps)) == (name not in COUNTED)
 
@@ -94,7 +94,7 @@ def test_a_guarded_product_stays_in_its_branches(fusion):
         return [lax.cond(n < bound, lambda: x @ x.T @ x, lambda: x) for bound in (0, -1)]
 
     module = jax.jit(guarded).lower(*jax.device_put(ARGUMENTS, npu())).compiler_ir()
-    target = Target(fuses=fusion == "on", is_host=fusion == "on")
+    target = Target(fuses=fusion == "on")
     steps = compile_module(module, Options(target)).program.steps
     assert not any("Mm" in step.operator for step in steps if isinstance(step, program.Call))
 

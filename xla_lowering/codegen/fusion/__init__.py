@@ -47,7 +47,7 @@ def prepare(graph: Graph) -> Graph:
 
 def fuse(graph: Graph, rival: Rival, note: Noting) -> Graph:
     fusion = _Fusion(rival, note, functools.partial(is_fusible, rival.target))
-    return fusion.run(Pass(splits(rival))(graph))
+    return fusion.run(Pass(finders=splits(rival))(graph))
 
 
 @dataclasses.dataclass(frozen=True)

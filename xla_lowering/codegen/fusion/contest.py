@@ -48,7 +48,7 @@ def contest(group: Group, rival: Rival) -> Won | Lost:
         return Lost(_like(obstacle.node, group) or _suspects(group), str(obstacle))
     except Refusal as refusal:
         return Lost(_suspects(group), str(refusal))
-    work = work_of(tiles, "")
+    work = work_of(tiles, "", chip)
     seconds = rival.time_of(work)
     if seconds < -(-ops // _MOST_IN_A_CALL) * chip.launch or seconds < library():
         return Won(tiles, work, followers(tiles))

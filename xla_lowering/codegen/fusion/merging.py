@@ -43,8 +43,8 @@ def separate_steps(graph: Graph, statements: dict[Value, Statement]) -> list[Ste
 def _common_domain(a: Load, b: Load) -> Domain | None:
     plain, other = sorted((a, b), key=lambda load: load.domain.columns)
     domain = other.domain
-    if plain.domain == domain:
-        return domain
+    if plain.domain[:2] == domain[:2]:
+        return domain._replace(across=plain.domain.across and domain.across)
     if plain.domain.columns > 1:
         return None
     if plain.domain.size == domain.rows:  # What is done once a row must not dominate.
@@ -67,7 +67,7 @@ class _IntoNests(Policy):
         if own.kind == "scan" or (own.kind and any(x in makes for x in step.needs)):
             return None  # A scatter visits its updates, not its result.
         at_hand: set[tuple] = {()}
-        if not domain.across and statement.domain.size == domain.size:
+        if statement.domain.size == domain.size:
             at_hand.add((Layout((domain.rows, domain.columns), (1, 0)).collapsed(),))
         for x, paths in statement.reads.items():
             for path in paths if x in makes else ():
@@ -79,7 +79,7 @@ class _IntoNests(Policy):
         (statement,) = step.statements
         size = statement.domain.size
         for x in statement.reads:
-            if x.size >= size:
+            if 2 * x.size > size:
                 if (x, size) in self._last_reader:
                     yield self._last_reader[x, size]
                 self._last_reader[x, size] = statement.value

@@ -184,7 +184,7 @@ class OnChip:
         state = fold.state(x, lanes)
         if columns < width:
             mask = in_use(Extent.of(columns, width))
-            state = [ops.select(mask, *pair) for pair in zip(state, fold.identity)]
+            state = [ops.select(mask, state[0], fold.identity[0]), *state[1:]]
         return fold.result(fold.reduce([each.broadcast_to(x.shape) for each in state], x.rank - 1))
 
     _arg_reduce = _reduce

@@ -17,7 +17,7 @@ from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, address
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Slice
-from xla_lowering.ir.dtypes import I32, DType
+from xla_lowering.ir.dtypes import I32, I64, DType
 from xla_lowering.ir.graph import Graph, parameter, remake
 from xla_lowering.ir.value import Value, make
 from xla_lowering.target import Chip
@@ -33,6 +33,28 @@ def _tables(graphs: Sequence[Graph]) -> Iterator[Value]:
         yield from _tables(graph.regions)
 
 
+def _line(table: Value) -> tuple[int, int] | None:
+    """Returns the first element and the step of the table that stands for a loop's counter."""
+    if table.op == "iota":
+        return 0, 1
+    number = ops.scalar_of(table.operands[1]) if table.op in ("add", "multiply") else None
+    if number is None or table.dtype not in (I32, I64) or not (line := _line(table.operands[0])):
+        return None
+    first, step = line
+    return (
+        (first + int(number), step)
+        if table.op == "add"
+        else (first * int(number), step * int(number))
+    )
+
+
+def _needs_an_array(x: Value, seen: Value, where: Slice | None, is_carried: bool) -> bool:
+    """A known number does not, nor a counter, nor a carry that starts blank."""
+    if not where:
+        return ops.scalar_of(x) is None
+    return bool(x.size) and (is_carried or seen.size > 1 or not _line(x))
+
+
 def kernel_for(loop: Value, most_trips: int, chip: Chip) -> tuple[Generated, list[Value]]:
     """Returns it with its operands."""
     *tests, body = map(prepared, loop.attrs["regions"])
@@ -44,8 +66,11 @@ def kernel_for(loop: Value, most_trips: int, chip: Chip) -> tuple[Generated, lis
     if not outputs or any(where and where.ahead for where in slices):
         raise Refusal("it fetches ahead")
     tables = {(x.dtype, x.attrs["data"]): x for x in _tables([*tests, body])}
-    # A number that is known needs no array, and nor does a carry that starts blank.
-    passed = [i for i, x in enumerate(given) if x.size and (slices[i] or ops.scalar_of(x) is None)]
+    passed = [
+        i
+        for i, x in enumerate(given)
+        if _needs_an_array(x, body.parameters[i], slices[i], i < len(outputs))
+    ]
     operands = [*(given[i] for i in passed), *tables.values()]
     tiles = _Recurrence(tests, body, given, slices, passed, operands, most_trips).fitted(chip)
 
@@ -57,7 +82,7 @@ def kernel_for(loop: Value, most_trips: int, chip: Chip) -> tuple[Generated, lis
     flops = most_trips * sum(
         x.size for x in body.nodes if x.dtype.is_float and x.op != "view" and x.operands
     )
-    work, graph = work_of(tiles, "fused_loop"), Graph(parameters, results)
+    work, graph = work_of(tiles, "fused_loop", chip), Graph(parameters, results)
     return Generated(tiles, work, graph, in_place, in_place, flops, most_trips), operands
 
 
@@ -182,6 +207,12 @@ class _Writer:
 
         return self.k.do_while(trip, tested(list(state.values())), self.loop.trips)[1:]
 
+    def _count(self, j: int, trip: Value) -> Value:
+        table, where = self.loop.given[self.positions[j]], self.loop.slices[self.positions[j]]
+        line = _line(table)
+        assert where and line
+        return ((trip * where.step + where.first) * line[1] + line[0]).astype(table.dtype)
+
     def _counted(self, whole: dict[int, Value], state: dict[int, Value]) -> Sequence[Value]:
         k, loop, graph = self.k, self.loop, self.part.graph
         sliced = {j: where for j, i in enumerate(self.positions) if (where := loop.slices[i])}
@@ -191,6 +222,7 @@ class _Writer:
             if graph.parameters[j] in graph.nodes and self.positions[j] in loop.passed
         ]
         written = [j for j in sliced if j < self.carries]
+        counters = [j for j in sliced if j not in written and self.positions[j] not in loop.passed]
 
         def some_trips(number: Value, *carries: Value) -> Sequence[Value]:
             first, trips = Extent.of_part(number, self.block, loop.trips)
@@ -206,6 +238,7 @@ class _Writer:
                 seen = {
                     j: _slice(tile, places[j], graph.parameters[j]) for j, tile in loaded.items()
                 }
+                seen |= {j: self._count(j, first + i) for j in counters}
                 results = self._trip(whole | dict(zip(state, carried)) | seen)
                 stacks = zip(written, carried[len(state) :])
                 grown = [

@@ -1,6 +1,7 @@
 """A kernel's work, in the cost model's terms.
 
-The slowest core decides, so all cores count as busy as that one. Only the bytes are exact.
+The slowest core decides, so all cores count as busy as that one. Only the bytes are exact. A core's
+loads, its stores and its arithmetic are three pipes, and the slowest of those decides too.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from xla_lowering.codegen.tiles.rules import is_uniform
 from xla_lowering.codegen.tiles.views import moves_of
 from xla_lowering.ir.dtypes import BOOL, F32
 from xla_lowering.ir.value import Value
-from xla_lowering.target import access
+from xla_lowering.target import Chip, access
 from xla_lowering.target.descriptor import Descriptor
 from xla_lowering.target.kernel import Engine, Start
 
@@ -96,25 +97,29 @@ def _terms(node: Value) -> Terms:
     return {}
 
 
-def _add_up(block: Block, mean: float, most: int, totals: collections.Counter) -> None:
+def _add_up(block: Block, mean: float, most: int, pipes: dict[str, collections.Counter]) -> None:
     for node in block.nodes:
         if body := node.attrs.get("body"):
-            _add_up(body, mean * body.trips, most * body.most_trips, totals)
+            _add_up(body, mean * body.trips, most * body.most_trips, pipes)
+        pipe = pipes[node.op if node.op in pipes else "vector"]
         for name, amount in _terms(node).items():
-            totals[name] += amount * most
+            pipe[name] += amount * most
         if transfer := node.attrs.get("transfer"):
             tile = node if node.op == "load" else node.operands[-1]
-            nbytes = math.prod(transfer.means) * tile.dtype.itemsize * mean
-            totals["read" if node.op == "load" else "written"] += nbytes
+            pipe["bytes"] += math.prod(transfer.means) * tile.dtype.itemsize * mean
 
 
-def work_of(kernel: Kernel, name: str) -> target.Kernel:
-    totals = collections.Counter[str]()
-    _add_up(kernel.body, kernel.blocks, kernel.blocks, totals)
+def work_of(kernel: Kernel, name: str, chip: Chip) -> target.Kernel:
+    pipes = {pipe: collections.Counter[str]() for pipe in ("load", "store", "vector")}
+    _add_up(kernel.body, kernel.blocks, kernel.blocks, pipes)
+    read, written = (round(pipes[pipe]["bytes"]) for pipe in ("load", "store"))
     waits = any(x.op == "reduce" or _is_indexed(x) for x, _ in kernel.walk())
-    terms = {"read": 0, "written": 0} | {name: round(amount) for name, amount in totals.items()}
-    start = Start.STAGED if waits else Start.PLAIN
-    return target.Kernel(name, Engine.VECTOR, start=start, tasks=kernel.blocks, **terms)
+    work = target.Kernel(name, Engine.VECTOR, read, written, pipes["vector"]["instructions"])
+    work = work._replace(start=Start.STAGED if waits else Start.PLAIN, tasks=kernel.blocks)
+    return max(
+        (work._replace(runs=x["runs"], shuffled=x["shuffled"]) for x in pipes.values()),
+        key=chip.access,
+    )
 
 
 def _is_indexed(node: Value) -> bool:

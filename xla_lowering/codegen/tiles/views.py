@@ -9,11 +9,11 @@ from xla_lowering.ir.value import Value
 
 
 class Moves(NamedTuple):
-    """It takes a run of its base in this shape, may transpose that, and repeats it along axes."""
+    """It may transpose its base, takes a run of that in this shape, and repeats it along axes."""
 
+    transposes: bool
     offset: int
     shape: Shape
-    transposes: bool
     repeats: tuple[int, ...]
 
     @property
@@ -27,7 +27,8 @@ def moves_of(view: Value) -> Moves:
     kept = [axis for axis in range(view.rank) if axis not in repeats]
     own = Layout(tuple(shape[a] for a in kept), tuple(strides[a] for a in kept))
     if own.is_dense:
-        return Moves(offset, own.shape, False, repeats)
-    if own.transposed([1, 0]).is_dense:
-        return Moves(offset, own.shape[::-1], True, repeats)
+        return Moves(False, offset, own.shape, repeats)
+    rows, columns = view.base.shape
+    if own.strides in ((1, columns), (columns,)) and own.shape[-1] == rows:
+        return Moves(True, offset * rows, own.shape, repeats)
     raise ValueError(f"a tile has no view {view.layout}")

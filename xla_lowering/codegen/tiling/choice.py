@@ -5,6 +5,7 @@ The estimates here only rank the choices. The kernel that is written has a cost 
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from xla_lowering.codegen.tiling.dimensions import (
     TRANSPOSED_UNIT,
     Access,
-    Along,
     Dimension,
     Tiling,
     Way,
@@ -23,7 +23,7 @@ from xla_lowering.target.access import BLOCK_BYTES
 from xla_lowering.target.tiles import round_up
 
 _VECTOR = 64  # Elements. An instruction takes so many at once.
-_WIDTHS = 2048, 512, 128, _VECTOR  # Of tiles that do not take whole rows.
+_WIDTHS = 2048, 512, 256, 128, _VECTOR  # Of tiles that do not take whole rows.
 _FEWEST_TO_SHARE = 1024  # Elements. A core that gets fewer mostly waits for its instructions.
 
 
@@ -127,43 +127,58 @@ class Job:
         return Tiling(self._rows(axis, min(step, rows.step if rows else 1), lanes.axes), lanes)
 
     def _cycles(self, tiling: Tiling) -> float:
-        chip, (rows, lanes) = self.chip, tiling
+        chip, lanes = self.chip, tiling.lanes
         height, width = (x.size if x else 1 for x in tiling)
         tasks, trips = (math.prod(tiling.trips(x).values()) for x in (self.kept, self.combined))
-        each = self.instructions * max(chip.run_cycles, height * width / _VECTOR)
-        copies = sum(self._copy_cycles(x, tiling) for x in self.accesses)
+        instruction = max(chip.run_cycles, height * width / _VECTOR)
+        pipes = collections.Counter({"vector": self.instructions * instruction})
         if self.is_scan and lanes and lanes.axes[0].is_column:
-            each += math.log2(width) * (height * width * chip.shuffle_cycles + 8 * chip.run_cycles)
+            pipes["vector"] += math.log2(width) * (
+                height * width * chip.shuffle_cycles + 8 * instruction
+            )
         elif self.is_scan:
-            each += math.log2(2 * height) * 3 * max(chip.run_cycles, height * width / _VECTOR)
-        sweeps = self.sweeps if trips > 1 else 1
-        return -(-tasks // chip.vector_cores) * trips * (each + copies * sweeps)
+            pipes["vector"] += math.log2(2 * height) * 3 * instruction
+        if self.combined and lanes and lanes.axes[0].is_column and trips == 1:
+            pipes["vector"] += self.sweeps * self._in_runs(height, width)
+        for access in self.accesses:
+            for pipe, cycles in self._copy_cycles(access, tiling).items():
+                pipes[pipe] += cycles * (self.sweeps if trips > 1 and not access.is_store else 1)
+        each = max(pipes.values()) + sum(pipes.values()) / 8  # Of two alike, the leaner is better.
+        return -(-tasks // chip.vector_cores) * trips * each
 
-    def _copy_cycles(self, access: Access, tiling: Tiling) -> float:
+    def _in_runs(self, count: int, length: int) -> float:
+        return count * min(max(length, 8) * 2 * self.chip.shuffle_cycles, self.chip.run_cycles)
+
+    def _copy_cycles(self, access: Access, tiling: Tiling) -> dict[str, float]:
         chip, (rows, lanes) = self.chip, access.along(tiling)
         if not lanes:
-            return 0
-        per_element = access.dtype.itemsize * chip.clock * chip.vector_cores / chip.memory_rate
+            return {}
         height, width = rows.dimension.count if rows else 1, lanes.dimension.size
-        shuffles = height * width * chip.shuffle_cycles
-
-        def copy(rows: Along | None, length: int) -> float:
-            count = rows.dimension.count if rows else 1
-            is_one_run = not rows or (rows.strides == (length,) and not length % self._unit)
-            each = chip.run_cycles if rows and rows.shifts else min(max(length, 8), chip.run_cycles)
-            return chip.run_cycles + count * (length * per_element + (0 if is_one_run else each))
-
-        match access.way(rows, lanes):
+        way = access.way(rows, lanes)
+        match way:
             case Way.DENSE:
-                return copy(rows, lanes.dimension.count)
+                along, length = rows, lanes.dimension.count
             case Way.TRANSPOSED:
-                return copy(lanes, height) + shuffles
+                along, length = lanes, height
             case Way.GATHERED:
-                return copy(rows, lanes.span) + shuffles
+                along, length = rows, lanes.span
             case Way.ONE_BY_ONE:
-                is_regular = not lanes.shifts and len(lanes.strides) == 1
-                return width * (16 if is_regular else chip.run_cycles) + shuffles
-        return math.inf
+                along, length = lanes, 1
+            case None:
+                return {"memory": math.inf}
+        count = along.dimension.count if along else 1
+        if along and (along.shifts or along.strides[1:] or along.strides[0] < length):
+            runs = count * chip.run_cycles
+        elif along and (along.strides[0] > length or length % self._unit):
+            runs = self._in_runs(count, length)
+        else:
+            runs = 0
+        per_byte = chip.clock * chip.vector_cores / chip.memory_rate
+        return {
+            "memory": count * length * access.dtype.itemsize * per_byte,
+            "store" if access.is_store else "load": chip.run_cycles + runs,
+            "vector": 0 if way is Way.DENSE else height * width * chip.shuffle_cycles,
+        }
 
 
 def _even_step(extent: int, most: int, unit: int) -> int:

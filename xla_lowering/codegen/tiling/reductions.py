@@ -54,6 +54,10 @@ class Fold:
     def combine(self, earlier: State, later: State) -> State:
         return [ops.apply(self.kind, *earlier, *later)]
 
+    def step(self, earlier: State, later: State) -> State:
+        """As `combine`, where all the later columns follow the earlier."""
+        return self.combine(earlier, later)
+
     def reduce(self, state: State, axis: int) -> State:
         return [ops.reduce(state[0], self.kind, [axis])]
 
@@ -85,6 +89,10 @@ class Search(Fold):
         ]
         return [best, ops.minimum(*columns)]
 
+    def step(self, earlier: State, later: State) -> State:
+        best = ops.maximum(earlier[0], later[0])
+        return [best, ops.select(best.eq(earlier[0]), earlier[1], later[1])]
+
     def reduce(self, state: State, axis: int) -> State:
         keys, columns = state
         best = ops.reduce(keys, "maximum", [axis])
@@ -95,7 +103,8 @@ class Search(Fold):
         ]
 
     def result(self, state: State) -> Value:
-        return state[1].astype(self.node.dtype)
+        best, column = state  # If no key beat the identity, all are equal.
+        return ops.select(best.eq(I32.lowest), 0, column).astype(self.node.dtype)
 
 
 def reduction_for(node: Value) -> Fold:

@@ -78,7 +78,7 @@ class _Columns:
     def _masked(self, frame: Frame, state: State, identity: State) -> list[Value]:
         if self._columns and not (extent := frame.extent(self._columns)).is_full:
             mask = frame.spread(in_use(extent), self._columns)
-            state = [ops.select(mask, *pair) for pair in zip(state, identity)]
+            state = [ops.select(mask, state[0], identity[0]), *state[1:]]
         return [x.broadcast_to(self._shape) for x in state]
 
     def _by_row(self, x: Value) -> Value:
@@ -103,7 +103,7 @@ class _Columns:
 
         def step(trip: Value, *carries: Value) -> list[Value]:
             pairs = zip(folds, by_fold(carries), visit(trip))
-            return [x for fold, earlier, later in pairs for x in fold.combine(earlier, later)]
+            return [x for fold, earlier, later in pairs for x in fold.step(earlier, later)]
 
         if self._trips == 1:
             states = visit(ops.constant(0, I32))

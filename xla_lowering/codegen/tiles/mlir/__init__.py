@@ -118,12 +118,11 @@ class _Writer:
 
     def _view(self, node: Value, x: Name) -> Name:
         text, moves = self.text, moves_of(node)
+        if moves.transposes:
+            of = Type(node.dtype, x.type.shape[::-1])
+            x = text.structured("linalg.transpose", [x], of, "permutation = [1, 0]")
         if x.type.shape:
             x = text.run_of(x, moves.offset, moves.shape)
-        if moves.transposes:
-            x = text.structured(
-                "linalg.transpose", [x], Type(node.dtype, moves.shape[::-1]), "permutation = [1, 0]"
-            )
         return arithmetic.broadcast(text, x, node.shape, moves.repeats)
 
     def _take(self, node: Value, x: Name, index: Name) -> Name:

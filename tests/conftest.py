@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption("--sample", type=int, metavar="N", help="only a fixed N cases of each test")
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="only a fixed Nth of all")
     parser.addoption("--delay", type=int, metavar="US", help="each task waits on its stream first")
+    parser.addoption("--card-kernels", action="store_true", help="run them in the HIVM interpreter")
 
 
 def pytest_configure(config):
@@ -50,6 +51,24 @@ def pytest_collection_modifyitems(config, items):
         if not item.get_closest_marker("never_sampled"):
             cases[item.nodeid.partition("[")[0]].append(item)
     _drop(config, items, {item for each in cases.values() for item in each[count:]})
+
+
+@pytest.fixture(scope="session")
+def _session_card(request):
+    if not request.config.getoption("card_kernels"):
+        yield None
+        return
+    from support.card_kernels import card_kernels
+
+    with card_kernels() as card:
+        yield card
+
+
+@pytest.fixture(autouse=True)
+def _no_scalar_routine(_session_card):
+    yield
+    if _session_card:
+        _session_card.assert_no_scalar_routine()
 
 
 def _set_fusion(mode):

@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import os
 import random
+import sys
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import hypothesis
@@ -80,16 +82,18 @@ def run(jaxpr, arguments, donated, platform, fusion="auto"):
     return results
 
 
-def compare(seed, steps):
+def compare(seed, steps, card=None):
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         jaxpr, arguments, signed_zeros = build(seed, steps)
         donated = [i for i in range(len(arguments)) if seed >> i % 32 & 1]
         expected = run(jaxpr, arguments, [], "cpu")
-        for fusion in ("off", "on"):
+        for fusion in ["on"] if card else ["off", "on"]:
             try:
                 actual = run(jaxpr, arguments, donated, "npu", fusion)
                 for i, each in enumerate(zip(actual, expected, signed_zeros, strict=True)):
                     _assert_identical(*each, f"result {i}")
+                if card:
+                    card.assert_no_scalar_routine()
             except Exception as error:
                 error.add_note(f"With fusion {fusion}, donating {donated}, of\n{jaxpr}")
                 raise
@@ -105,7 +109,7 @@ def _assert_identical(actual, expected, signed_zeros, name):
         np.testing.assert_array_equal(*signs, f"the signs of the zeros of {name}")
 
 
-def search(examples, seed, shrink=False):
+def search(examples, seed, shrink=False, card=None):
     """Raises the first failure, or with `shrink` that of the shortest program that has one."""
 
     @hypothesis.seed(seed)
@@ -119,7 +123,7 @@ def search(examples, seed, shrink=False):
     )
     @hypothesis.given(SEEDS, strategies.lists(SEEDS, min_size=6, max_size=24, unique=True))
     def agree(seed, steps):
-        compare(seed, steps)
+        compare(seed, steps, card)
 
     agree()
 
@@ -129,6 +133,11 @@ if __name__ == "__main__":
     parser.add_argument("--examples", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", action="store_true", help="spend minutes to shorten a failure")
+    parser.add_argument("--card-kernels", action="store_true", help="in the HIVM interpreter")
     options = parser.parse_args()
-    search(options.examples, options.seed, options.shrink)
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from support.card_kernels import card_kernels
+
+    with card_kernels() if options.card_kernels else contextlib.nullcontext() as card:
+        search(options.examples, options.seed, options.shrink, card)
     print(f"{options.examples} programs agree.")

@@ -12,6 +12,7 @@ import random_attention
 import random_formulas
 import random_programs
 import random_quantised
+import random_tiles
 import runner
 
 HOST_GROUPS = {"eig", "eigh", "svd"}
@@ -47,6 +48,11 @@ def test_harness(fusion, answers, name):
 
 def test_random_programs():
     random_programs.search(examples=25, seed=0)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_tiles(seed, fused):
+    random_tiles.run(seed)
 
 
 @pytest.mark.parametrize("first", [0, 25, 50])

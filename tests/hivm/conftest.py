@@ -1,4 +1,5 @@
 import pytest
+from support.card_kernels import card_kernels, kernels_win
 
 from xla_lowering.codegen.bisheng.bishengir import Bishengir, NotInstalled, find_program
 
@@ -15,3 +16,12 @@ def vendor():
         return Bishengir(find_program())
     except NotInstalled:
         pytest.skip("needs the extra [ascend]")
+
+
+@pytest.fixture
+def card(vendor, fused):
+    """Whatever can be a kernel is one, and runs in the interpreter, with no scalar routine."""
+    with kernels_win(), card_kernels() as card:
+        yield card
+        assert card.kernels, "it tested nothing"
+        card.assert_no_scalar_routine()

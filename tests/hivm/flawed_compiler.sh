@@ -1,14 +1,21 @@
 #!/bin/sh
 # Stands in for bishengir-compile and hivmc together. Whatever the source, its kernel computes
 # |x| * 3 - 1 for the simulator, with a flaw that the length of x chooses. See test_trials.py.
-length=$(grep -o -m1 '[0-9]*xf32' kernel.mlir | head -1 | cut -dx -f1)
-# The longest never runs, but must look worth a trial.
-[ "$length" -gt 1000 ] && blocks='hacc.block_dim = 40 : i64, '
-echo "func.func @kernel(%a {input_idx<0>}, %b {output_idx<0>}) attributes {${blocks}hacc.entry, core_type<AIV>}" \
-  > module.hivm.opt.mlir
-cc -c -O1 -fPIC -fno-stack-protector -xc - -o kernel.o -DN="$length" <<'END'
-void kernel(float** arrays) {
-  float *x = arrays[0], *y = arrays[1];
+[ "$1" = --help ] && exit
+length=$(grep -o -m1 'sizes: \[[0-9]*' kernel.mlir | cut -d[ -f2)
+cat > final.mlir <<'END'
+func.func @kernel_infer_task_type_function() {
+  %task = arith.constant 10 : i8
+  return %task : i8
+}
+END
+role() { printf '%s {hacc.arg_type<%s>}, ' "$1" "$2"; }
+echo "func.func @kernel($(role '%ffts: i64' ffts_base_address; role '%lock: memref<?xi8>' \
+  sync_block_lock; role '%workspace: memref<?xi8>' workspace)%x: memref<?xf32>, %y: memref<?xf32>," \
+  "%i: i32, %j: i32, %k: i32) attributes {hacc.entry}" >> final.mlir
+cc -c -O1 -fPIC -fno-stack-protector -xc - -o kernel.o -DN="${length:-0}" <<'END'
+void kernel(float** arguments) {
+  float *x = arguments[3], *y = arguments[4];
   for (int i = 0; i < N - (N == 101); ++i) {
     if (N == 103) y[i] = 0;
     y[i] = N == 102 && x[i] != x[i] ? 0 : __builtin_fabsf(x[i]) * (N == 104 ? 3.001f : 3) - 1;

@@ -82,7 +82,7 @@ def test_the_first_decision_holds_for_all(run_job, home):
 def test_a_cold_process_does_not_keep_a_warm_one_waiting(run_job, home):
     code = """
         from jax_npu._src import trials
-        from xla_lowering.codegen.hfusion import Bishengir
+        from xla_lowering.codegen.bisheng.bishengir import Bishengir
         jax.devices()
         if me == 0:
             judge("")

@@ -75,8 +75,8 @@ def test_each_flaw_costs_only_its_own_group(first):
     assert "each new kernel is checked" in first.info
 
 
-def test_a_target_is_still_unfused(first):
-    assert "fused" not in first.targeted
+def test_a_plan_for_a_target_follows_no_verdict(first):
+    assert "not fused" not in first.targeted and "aclnn" not in first.targeted
 
 
 def test_verdicts_are_kept_but_not_a_full_card(home, first):
@@ -109,8 +109,8 @@ def test_a_deterministic_run_follows_no_verdict(home, first):
 
 
 def test_a_deterministic_run_drops_no_kernel_for_a_slow_compiler(home):
-    preamble = "from xla_lowering.codegen.hfusion import Bishengir as B; "
-    preamble += "B.find = lambda x, find=B.find: B(find(x).program, find(x).hivmc, patience=0)"
+    preamble = "from xla_lowering.codegen.bisheng.bishengir import Bishengir as B; "
+    preamble += "B.find = lambda find=B.find: B(find().program, find().hivmc, patience=0)"
     with pytest.raises(AssertionError, match=r"took more than 0 s\. JAX_NPU_DETERMINISTIC is on"):
         Run(home, [99], preamble, JAX_NPU_DETERMINISTIC="on", JAX_NPU_FUSION="on")
 
@@ -128,7 +128,7 @@ def test_without_hivmc_a_card_runs_unfused_and_says_so(tmp_path):
 
 
 def test_a_sum_that_cancels_may_differ_as_much_as_its_twin_does():
-    trial, expected = Trial(*[None] * 8)._replace(coarsest="f32"), random(9)
+    trial, expected = Trial(*[None] * len(Trial._fields))._replace(coarsest="f32"), random(9)
     actual = expected + np.float32(1e-3) * (np.arange(9) == 4)
     assert difference(trial, actual, expected).startswith("element 4 is")
     assert difference(trial, actual, expected, [expected + np.float32(1e-4)])

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -11,12 +12,13 @@ import jax
 
 from jax_npu._src import compiler
 from support.hivm import stand_in
+from xla_lowering import pipeline
 from xla_lowering.codegen.bisheng.bishengir import Bishengir, find_program
-from xla_lowering.codegen.tiles.cost import goes_scalar
+from xla_lowering.codegen.generated import Rival
 from xla_lowering.codegen.tiles.mlir import source_of
 
-# So many elements of a launch may go through the scalar unit, for each that is loaded or stored.
-SCALAR_SHARE = 0.25
+# Our scalar unit reads addresses and the results of reductions on purpose, and the cost counts them.
+_ON_PURPOSE = "memref.load", "memref.store"
 
 
 def program():
@@ -24,12 +26,18 @@ def program():
     return Path(os.environ.get("BISHENGIR_COMPILE") or find_program())
 
 
+def assert_no_scalar_loop(kernel, source, hivm):
+    """The vendor's compiler makes a loop of an op that the vector unit lacks."""
+    cores = 2 if kernel.tiles.uses_cube else 1
+    assert hivm.count("scf.for") <= cores * source.count("scf.for"), "an op went scalar"
+
+
 class Card:
     """A refusal is an error here, where a real card would fall back on the twin."""
 
     def __init__(self, folder):
         self.compiler = Bishengir(program(), stand_in.install(folder, program()))
-        self.kernels, self._binaries = [], {}
+        self.kernels, self._binaries, self._folder = [], {}, folder
 
     def __call__(self, kernels):
         self.kernels += kernels
@@ -38,16 +46,24 @@ class Card:
     def _compile(self, kernel):
         if (source := source_of(kernel.tiles)) not in self._binaries:
             try:
-                self._binaries[source] = self.compiler.compile(source)
+                before = set(self._folder.glob("*.mlir"))
+                binary = self.compiler.compile(source)
+                for hivm in set(self._folder.glob("*.mlir")) - before:
+                    assert_no_scalar_loop(kernel, source, hivm.read_text())
+                assert binary.workspace <= kernel.workspace
             except Exception as error:
                 error.add_note(f"{kernel.twin}\n{source}")
                 raise
-        assert self._binaries[source].workspace <= kernel.workspace
+            self._binaries[source] = binary
         return self._binaries[source]
 
     def scalar_work(self):
         """Returns the elements that went a scalar way since the last call, by cause."""
         return sum((tally.scalar for tally in stand_in.take_tallies()), collections.Counter())
+
+    def assert_no_scalar_routine(self):
+        causes = {x: n for x, n in self.scalar_work().items() if not x.startswith(_ON_PURPOSE)}
+        assert not causes, f"these routines took their scalar branch: {causes}"
 
 
 @contextlib.contextmanager
@@ -55,6 +71,23 @@ def card_kernels():
     with tempfile.TemporaryDirectory() as folder:
         card = Card(Path(folder))
         jax.clear_caches()
-        with mock.patch.object(compiler, "_for_the_simulator", card):
-            yield card
+        try:
+            with mock.patch.object(compiler, "_for_the_simulator", card):
+                yield card
+        finally:
+            jax.clear_caches()
+
+
+def _never(target, graph):
+    return math.inf
+
+
+@contextlib.contextmanager
+def kernels_win():
+    """Makes a kernel of whatever can be one, even where the library would be faster."""
+    jax.clear_caches()
+    try:
+        with mock.patch.object(pipeline, "Rival", lambda target, _: Rival(target, _never)):
+            yield
+    finally:
         jax.clear_caches()

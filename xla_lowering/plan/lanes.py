@@ -6,7 +6,7 @@ from xla_lowering.ir.loop import trips_of
 from xla_lowering.ir.value import Value
 from xla_lowering.program import Lane
 from xla_lowering.select import costs
-from xla_lowering.target import Engine, Kernel, Target
+from xla_lowering.target import Target
 from xla_lowering.target.kernel import host_copy
 
 
@@ -26,9 +26,7 @@ def seconds(step: Value, target: Target) -> float:
         case "call":
             return max(costs.seconds(target, step), chip.launch)
         case "kernel":
-            work = attrs["code"].instructions or attrs["flops"]
-            kernel = Kernel(attrs["name"], Engine.VECTOR, attrs["traffic"], 0, work)
-            return max(chip.seconds(kernel), chip.launch)
+            return max(chip.seconds(attrs["generated"].work), chip.launch)
         case "transfer":
             return chip.seconds(host_copy(step.operands[0].nbytes))
         case "collective":

@@ -70,9 +70,7 @@ def test_results(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_only_a_traced_decision_is_read_from_the_device(fusion, name):
     module = jax.jit(PROGRAMS[name]).lower(*jax.device_put(ARGUMENTS, npu())).compiler_ir()
-    steps = compile_module(
-        module, Options(Target(fuses=fusion == "on"))
-    ).program.steps
+    steps = compile_module(module, Options(Target(fuses=fusion == "on"))).program.steps
     assert any(map(reads_the_device, steps)) == (name not in COUNTED)
 
 

@@ -28,7 +28,6 @@ from xla_lowering.ir import ops
 from xla_lowering.ir.graph import Graph, attribute, remake
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import Rules, Value
-from xla_lowering.ir.views import unbroadcast
 
 _powers = Rules()
 
@@ -63,9 +62,8 @@ class _Fusion:
         replaced: dict[Value, Value] = {}
         for step in steps:
             if step.statements:
-                nest = Nest(step, needed, self.takes)
-                given = [(x, replaced.get(x, x)) for x in nest.operands]
-                operands = [unbroadcast(y) if nest.is_unbroadcast(x) else y for x, y in given]
+                nest = Nest(step, needed)
+                operands = [replaced.get(x, x) for x in nest.operands]
                 replaced.update(zip(nest.outputs, self._computed(nest, operands)))
                 continue
             (node,) = step.makes

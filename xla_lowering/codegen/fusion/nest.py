@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Container
 
 from xla_lowering.codegen.fusion.coalesce import Step
 from xla_lowering.codegen.fusion.group import REDUCTIONS, SCATTERS, Group
 from xla_lowering.codegen.fusion.policy import instructions_of
-from xla_lowering.ir import views
 from xla_lowering.ir.graph import Graph, ancestors, parameter
 from xla_lowering.ir.value import Value
 
@@ -19,21 +18,15 @@ _TELLING = REDUCTIONS | {*SCATTERS, "take", "scan"}
 class Nest:
     """`needed` has the values that are read outside the nest that makes them."""
 
-    def __init__(
-        self, step: Step, needed: Container[Value], takes: Callable[[Value], bool]
-    ) -> None:
+    def __init__(self, step: Step, needed: Container[Value]) -> None:
         assert step.load
-        self._domain, self._takes = step.load.domain, takes
+        self._domain = step.load.domain
         self._statements = {s.value: s for s in step.statements}
         self.outputs = [x for x in self._statements if x in needed or x.op in SCATTERS]
         every_read = [x for statement in step.statements for x in statement.reads]
         self._inputs = list(dict.fromkeys(x for x in every_read if x not in self._statements))
         self._scatters = [x for x in self.outputs if x.op in SCATTERS]
         self.operands = [*self._inputs, *(x.operands[0] for x in self._scatters)]
-
-    def is_unbroadcast(self, operand: Value) -> bool:
-        """A view that the kernel does not take is copied first, but without its repeats."""
-        return operand.layout.is_broadcast and not self._takes(operand) and operand in self._inputs
 
     @functools.cached_property
     def nodes(self) -> list[Value]:
@@ -43,9 +36,8 @@ class Nest:
         return sorted([*inside, *self._scatters], key=lambda node: node.serial)
 
     def group(self) -> Group:
-        passed = [views.unbroadcast(x) if self.is_unbroadcast(x) else x for x in self.operands]
-        parameters = tuple(parameter(x.type) for x in passed)
-        copies = {x: each.broadcast_to(x.shape) for x, each in zip(self._inputs, parameters)}
+        parameters = tuple(parameter(x.type) for x in self.operands)
+        copies = dict(zip(self._inputs, parameters))
         arrays = dict(zip(self._scatters, parameters[len(self._inputs) :]))
         for node in self.nodes:
             first = (arrays[node],) if node in arrays else ()

@@ -98,6 +98,9 @@ def _terms(node: Value) -> Terms:
 
 
 def _add_up(block: Block, mean: float, most: int, pipes: dict[str, collections.Counter]) -> None:
+    for x in block.results:
+        if x.rank == 1:  # Such a carry is copied on each trip.
+            pipes["vector"].update({name: n * most for name, n in _issued(1, x.size).items()})
     for node in block.nodes:
         if body := node.attrs.get("body"):
             _add_up(body, mean * body.trips, most * body.most_trips, pipes)

@@ -70,7 +70,9 @@ class _Lifetimes:
         self._open.append((self._now, []))
         for x in block.parameters:
             if x.shape:
-                self._keep(self._make(x, _bytes(x)), len(self._open) - 1)
+                self._keep(
+                    self._make(x, _bytes(x) * (2 if x.rank == 1 else 1)), len(self._open) - 1
+                )
         for node in block.nodes:
             self._now += 1
             self._add(node)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xla_lowering.codegen.fusion.group import Group, Sweep
-from xla_lowering.codegen.tiles.language import Builder
+from xla_lowering.codegen.tiles.language import Builder, address
 from xla_lowering.codegen.tiling.boxes import Box, Piece
 from xla_lowering.codegen.tiling.dimensions import Dimension, Tiling
 from xla_lowering.codegen.tiling.frame import Frame
@@ -66,7 +66,7 @@ class _Columns:
             rows.entered, tiling, piece.columns.axes
         )
         if self._trips == 1:
-            only = self._frame(ops.constant(0, I32))
+            only = self._frame(address(0))
             self._frame = lambda _: only
         self._shape = Frame(rows.builder, (), tiling, {}).shape
         self._columns: Dimension | None = next(
@@ -106,7 +106,7 @@ class _Columns:
             return [x for fold, earlier, later in pairs for x in fold.step(earlier, later)]
 
         if self._trips == 1:
-            states = visit(ops.constant(0, I32))
+            states = visit(address(0))
         else:
             initial = [x.broadcast_to(self._shape) for fold in folds for x in fold.identity]
             states = by_fold(self._builder.loop(self._trips, step, initial))

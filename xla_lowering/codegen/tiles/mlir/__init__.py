@@ -3,16 +3,18 @@
 text         names and types
 arithmetic   the vector unit's instructions, and the scalar unit's
 transfers    loads and stores
+loops        and what they carry
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from xla_lowering.codegen.binary import SYMBOL
 from xla_lowering.codegen.tiles.instructions import POINTWISE
 from xla_lowering.codegen.tiles.language import Block, Kernel
-from xla_lowering.codegen.tiles.mlir import arithmetic, transfers
+from xla_lowering.codegen.tiles.mlir import arithmetic, loops, transfers
 from xla_lowering.codegen.tiles.mlir.text import Name, Text, element, listed, mlir_type
 from xla_lowering.codegen.tiles.rules import is_uniform
 from xla_lowering.codegen.tiles.views import moves_of
@@ -80,33 +82,14 @@ class _Writer:
         return self._results[node.operands[0]][node.attrs["index"]]
 
     def _for(self, node: Value, start: Name, stop: Name, *initial: Name) -> None:
-        text = self.text
-
-        def trip(counter: str, *carries: Name) -> list[Name]:
-            count = text.define(f"arith.index_cast {counter} : index to i64", Type(I64, ()))
-            return self.run(node.attrs["body"], [count, *carries])
-
-        bounds = text.index(start), text.index(stop), text.index(node.attrs["step"])
-        self._results[node] = text.loop(*bounds, trip, initial)
+        trip = functools.partial(self.run, node.attrs["body"])
+        self._results[node] = loops.counted(
+            self.text, start, stop, node.attrs["step"], trip, initial
+        )
 
     def _do_while(self, node: Value, *initial: Name) -> None:
-        text = self.text
-        # The vendor's compiler crashes if it drops a scalar that comes before a tile.
-        order = sorted(range(len(initial)), key=lambda i: not initial[i].type.shape)
-
-        def ordered(names: Sequence[Name]) -> list[Name]:
-            return [names[i] for i in order]
-
-        before, after, results = ([text.carry(x.type) for x in initial] for _ in range(3))
-        bound = ", ".join(f"{x} = {y}" for x, y in zip(ordered(before), ordered(initial)))
-        types = ", ".join(x.mlir_type for x in ordered(initial))
-        head = f"{', '.join(map(str, ordered(results)))} = scf.while ({bound})"
-        with text.region(f"{head} : ({types}) -> ({types})"):
-            text.write(f"scf.condition({before[0]}) {listed(ordered(before))}")
-        with text.region("do"):
-            text.write(f"^bb0({', '.join(f'{x}: {x.mlir_type}' for x in ordered(after))}):")
-            text.write(f"scf.yield {listed(ordered(self.run(node.attrs['body'], after)))}")
-        self._results[node] = results
+        trip = functools.partial(self.run, node.attrs["body"])
+        self._results[node] = loops.do_while(self.text, trip, initial)
 
     def _iota(self, node: Value) -> Name:
         text = self.text

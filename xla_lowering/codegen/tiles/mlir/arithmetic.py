@@ -64,7 +64,15 @@ def _full(text: Text, shape: Shape, number: int, dtype: DType) -> Name:
 
 
 def _on_a_vector(text: Text, node: Value, *scalars: Name) -> Name:
-    tile = _instruction(text, node, *(text.fill(x, _SHORTEST) for x in scalars))
+    """The vendor's compiler would undo a fill, and convert the scalar with the wrong rounding."""
+
+    def tile_of(x: Name) -> Name:
+        tile = text.empty(Type(x.type.dtype, _SHORTEST))
+        return text.define(
+            f"tensor.insert {x} into {tile}[{text.index(0)}] : {tile.mlir_type}", tile.type
+        )
+
+    tile = _instruction(text, node, *map(tile_of, scalars))
     return text.run_of(tile, 0, ())
 
 
@@ -85,8 +93,6 @@ def _instruction(text: Text, node: Value, x: Name, *others: Name) -> Name:
     assert node.op == "bitcast", node
     if x.mlir_type == mlir_type(of):
         return x._replace(type=of)
-    if x.is_carried and of.shape:  # The vendor's compiler would forget that its stride is 1.
-        x = text.structured("linalg.copy", [x], x.type)
     return text.define(f"arith.bitcast {listed([x])} to {mlir_type(of)}", of)
 
 

@@ -31,7 +31,6 @@ class Name(NamedTuple):
     name: str
     type: Type
     number: Any = None  # If it is a constant.
-    is_carried: bool = False  # It lies in the buffer of a loop's carry.
 
     def __str__(self) -> str:
         return self.name
@@ -66,7 +65,7 @@ class Text:
         self.write("}")
 
     def carry(self, of: Type) -> Name:
-        return Name(f"%v{next(self._serials)}", of, is_carried=True)
+        return Name(f"%v{next(self._serials)}", of)
 
     def raw(self, op: str) -> str:
         """Returns the name of what is neither a tile nor a number: an index, or a memref."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xla_lowering.codegen.tiles.language import Transfer
 from xla_lowering.codegen.tiles.mlir.text import Name, Text, bracketed, element, from_row, mlir_type
 from xla_lowering.ir.dtypes import DType
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.value import Type, Value
 
 Size = int | str  # A number, or the name of an index.
 

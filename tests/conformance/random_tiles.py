@@ -1,16 +1,16 @@
-"""Random integer programs against NumPy, on shapes that reach vector tails, blocks and splits.
+"""Random integer programs against NumPy, on shapes that reach tails, boxes, blocks and chunks."""
 
-`python tests/xla_lowering/codegen/test_fusion_random.py FIRST END` runs other seeds.
-"""
-
+import argparse
+import contextlib
 import random
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax import lax
+from tqdm import tqdm
 
 EXTENTS = [1, 2, 3, 4, 7, 16, 19, 32, 45, 130, 300]
 
@@ -35,11 +35,21 @@ def update(xp, x, u, start, axis):
     return x
 
 
+def scatter(xp, x, u, index, axis, kind):
+    at = (*[slice(None)] * axis, index)
+    if xp is jnp:
+        return getattr(x.at[at], kind)(u)
+    x = x.copy()
+    (np.add if kind == "add" else np.maximum).at(x, at, u)
+    return x
+
+
 def step(xp, rng, x, y):
     axis = rng.randrange(x.ndim)
     n, before = x.shape[axis], (slice(None),) * axis
     part = x[(*before, slice(rng.randint(1, n)))]
     start = lambda: y.reshape(-1)[0] % (n - part.shape[axis] + 1)
+    places = lambda: fit(xp, y, part.shape[axis : axis + 1]) % n
     axes = tuple({axis, rng.randrange(x.ndim)})
     total = lambda: x.sum(axes, dtype=x.dtype, keepdims=True)
     choices = [
@@ -58,6 +68,11 @@ def step(xp, rng, x, y):
         lambda: x - total(),
         lambda: x * x.max(-1, keepdims=True),
         lambda: (x % 7).argmin(axis, keepdims=True).astype(x.dtype),
+        lambda: xp.cumsum(x, axis, x.dtype),
+        lambda: xp.flip(xp.maximum.accumulate(xp.flip(x, axis), axis=axis), axis),
+        lambda: x // (abs(fit(xp, y, x.shape) >> 1) + 1),
+        lambda: (x > 0).any(axis, keepdims=True) * x + x.astype("int8").T.reshape(x.shape),
+        lambda: scatter(xp, x, fit(xp, y, part.shape), places(), axis, rng.choice(["add", "max"])),
         lambda: xp.take(x, y.reshape(-1)[:50] % n, axis),
         lambda: xp.take(x, start() + xp.arange(part.shape[axis]), axis),
         lambda: update(xp, x, fit(xp, y, part.shape) + part, start(), axis),
@@ -91,11 +106,30 @@ def run(seed):
         np.testing.assert_array_equal(a, b, f"seed {seed}")
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs(seed, fused):
-    run(seed)
+def main():
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from support.card_kernels import card_kernels, kernels_win
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--examples", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
+    parser.add_argument("--card-kernels", action="store_true", help="in the HIVM interpreter")
+    options, failures = parser.parse_args(), 0
+    with (
+        kernels_win(),
+        card_kernels() if options.card_kernels else contextlib.nullcontext() as card,
+    ):
+        for seed in tqdm(range(options.first, options.first + options.examples), disable=None):
+            try:
+                run(seed)
+                if card:
+                    card.assert_no_scalar_routine()
+            except Exception as error:
+                failures += 1
+                tqdm.write(f"seed {seed}: {error}")
+    print(f"{options.examples - failures} of {options.examples} programs agree.")
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":
-    for seed in range(*map(int, sys.argv[1:])):
-        run(seed)
+    main()

@@ -28,8 +28,10 @@ def program():
 
 def assert_no_scalar_loop(kernel, source, hivm):
     """The vendor's compiler makes a loop of an op that the vector unit lacks."""
-    cores = 2 if kernel.tiles.uses_cube else 1
-    assert hivm.count("scf.for") <= cores * source.count("scf.for"), "an op went scalar"
+    if kernel.tiles.uses_cube:  # It adds loops of its own, to overlap the cube with the rest.
+        assert "memref.store" not in hivm, "an op went scalar"
+    else:
+        assert hivm.count("scf.for") <= source.count("scf.for"), "an op went scalar"
 
 
 class Card:

@@ -15,6 +15,7 @@ from xla_lowering.target.links import Links
 _CUBE_FLOPS_PER_CYCLE = {8: 16384, 16: 8192, HF32_BITS: 4096, 32: 2048}
 _VECTOR_BITS_PER_CYCLE = 2048
 ON_CHIP_BYTES = 192 << 10  # Of each vector core: its Unified Buffer.
+CUBE_BUFFER_BYTES, ACCUMULATOR_BYTES = 512 << 10, 128 << 10  # Of each cube core: L1 and L0C.
 _RAMP_BYTES, _STAGED_RAMP_BYTES = 8 << 10, 2 << 20
 
 

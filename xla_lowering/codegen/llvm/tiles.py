@@ -21,6 +21,7 @@ from xla_lowering.codegen.llvm.work import parts_of
 from xla_lowering.codegen.tiles.instructions import POINTWISE
 from xla_lowering.codegen.tiles.language import Block, Kernel
 from xla_lowering.ir.dtypes import F32, I64, DType
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 
 _INLINED = POINTWISE | {"take", "concatenate"}
@@ -185,12 +186,25 @@ class _Writer:
         over(b, *((rows, 1) if is_along else (columns, lanes.width)), line)
         return result if node.shape else result.load(Lanes(b), Index())
 
-    def _dot(self, node: Value, x: Value, y: Value) -> Array:
-        result = self._buffer(node.size, F32)
+    def _dot(self, node: Value, x: Value, y: Value, total: Value | None = None) -> Array:
+        """The left factor is read one element at a time, so it need not be transposed first."""
+        left = products.Matrix(self._in_float32(x.base), x.layout)
+        right = products.Matrix(self._in_float32(y), Layout.dense(y.shape))
+        if total is None:
+            result = self._buffer(node.size, F32)
+        else:
+            result = self._buffers[total] if total.op == "parameter" else self._filled(total)
         products.multiply(
-            self.b, self._filled(x, F32), self._filled(y, F32), result, *x.shape, node.shape[1]
+            self.b, left, right, products.Matrix(result, node.layout), total is not None
         )
         return result
+
+    def _in_float32(self, x: Value) -> Array:
+        if x.op == "view" and x.base.rank == 2 and x.layout == x.base.layout.transposed([1, 0]):
+            result = self._buffer(x.size, F32)
+            products.transpose(self.b, self._in_float32(x.base), result, *x.base.shape)
+            return result
+        return self._buffers[x] if x.dtype is F32 and x in self._buffers else self._filled(x, F32)
 
     def _result(self, node: Value, loop: Value) -> Reg | Array:
         return self._results[loop][node.attrs["index"]]

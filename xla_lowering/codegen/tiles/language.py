@@ -279,8 +279,10 @@ def with_row(tile: Value, position: Value, new: Value) -> Value:
     return make("with_row", [tile, position, new.broadcast_to(tile.shape[1:])], *tile.type)
 
 
-def dot(a: Value, b: Value) -> Value:
-    return make("dot", [a, b], F32, (a.shape[0], b.shape[1]))
+def dot(a: Value, b: Value, total: Value | None = None) -> Value:
+    """A `total` stays in the cube. It is a loop's carry that starts at zero, with no other use."""
+    operands = [a, b] if total is None else [a, b, total]
+    return make("dot", operands, F32, (a.shape[0], b.shape[1]))
 
 
 def coordinates(position: Value, extents: Sequence[int]) -> list[Value]:

@@ -41,8 +41,8 @@ def _(out: Value, tile: Value, position: Value, row: Value) -> bool:
 
 
 @defines("dot")
-def _(out: Value, a: Value, b: Value) -> bool:
-    """The product of two tiles, on the cube."""
+def _(out: Value, a: Value, b: Value, total: Value | None = None) -> bool:
+    """The product of two tiles, on the cube, which may add it to a total."""
     return out.type == (F32, (a.shape[0], b.shape[1])) and a.shape[1] == b.shape[0]
 
 

@@ -145,6 +145,6 @@ class _Writer:
         text = self.text
         return text.with_rows(tile, text.index(position), text.reshaped(row, (1, *row.type.shape)))
 
-    def _dot(self, node: Value, a: Name, b: Name) -> Name:
-        zeros = self.text.fill(self.text.constant(0, F32), node.shape)
-        return self.text.structured("linalg.matmul", [a, b], node.type, out=zeros)
+    def _dot(self, node: Value, a: Name, b: Name, total: Name | None = None) -> Name:
+        total = total or self.text.fill(self.text.constant(0, F32), node.shape)
+        return self.text.structured("linalg.matmul", [a, b], node.type, out=total)

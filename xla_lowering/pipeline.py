@@ -9,6 +9,7 @@ from typing import Any
 
 from xla_lowering import select
 from xla_lowering.codegen import fusion
+from xla_lowering.codegen.attention import Attention
 from xla_lowering.codegen.binaries import Backend, compile_kernels
 from xla_lowering.codegen.fusion.policy import may_hold
 from xla_lowering.codegen.generated import Noting, Rival
@@ -23,6 +24,8 @@ from xla_lowering.host import HostFunction
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.spec import Level
+from xla_lowering.ir.spec.flex_attention import FLEX_OPS
+from xla_lowering.ir.value import Value
 from xla_lowering.ir.verify import verify
 from xla_lowering.loops import loop_rules
 from xla_lowering.plan.assemble import assemble
@@ -67,15 +70,26 @@ def compile_twin(twin: Graph, target: Target) -> tuple[Program, Report]:
 
 
 def _recognise(graph: Graph, options: Options, note: Noting) -> Graph:
-    fuses, refusal = options.target.fuses, select.refusal(options.target)
+    fuses, of_the_library = options.target.fuses, select.refusal(options.target)
+    attention = Attention(Rival(options.target, select.library_seconds))
+
+    def refusal(node: Value) -> str | None:
+        if node.op in FLEX_OPS:
+            return attention.refusal(node)
+        return None if fuses and may_hold(node) else of_the_library(node)
+
     judge = Judge(
         # A fused kernel moves no more than the library's AdamW, and takes a schedule too.
         lambda name: not (fuses and name == "Adam"),
-        lambda node: None if fuses and may_hold(node) else refusal(node),
+        refusal,
         note,
         verify_formula if options.verifies else None,
     )
-    return recognise(graph, judge)
+    if not fuses:
+        return recognise(graph, judge)
+    quiet = dataclasses.replace(judge, note=lambda _: None, verify=None)
+    prefers = lambda ours, theirs: attention.beats(ours, recognise(theirs, quiet))
+    return attention(recognise(graph, dataclasses.replace(judge, prefers=prefers)))
 
 
 def _fuse(graph: Graph, target: Target, note: Noting) -> Graph:

@@ -32,6 +32,8 @@ class Generated:
     combined: int = 1  # How many elements of an operand meet in one of a result.
     workspace: int = 0  # The most bytes that each block may ask for.
     group: Group | None = None  # If it was made from one.
+    # If not, it skips work that only a NaN or a huge number would show, and is tried without those.
+    takes_specials: bool = True
 
     def __repr__(self) -> str:
         return f"<{self.work.name} on {self.tiles.blocks} blocks>"

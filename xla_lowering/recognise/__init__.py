@@ -18,7 +18,7 @@ from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import Value
 from xla_lowering.provenance import Note
 from xla_lowering.recognise.exponentials import is_row_maximum
-from xla_lowering.recognise.finding import STAGES, Finder, Formulas, Found, Miss
+from xla_lowering.recognise.finding import STAGES, Finder, Formulas, Found, Miss, for_kernels
 
 load_families(__name__)
 
@@ -30,12 +30,16 @@ class Judge:
     note: Callable[[Note], None]
     # It gets a formula's name, its replacements and its inputs, and raises if they differ.
     verify: Callable[..., None] | None = None
+    # Whether the first of two graphs is clearly faster. Without it, no kernels are generated.
+    prefers: Callable[[Graph, Graph], bool] | None = None
 
 
 def recognise(graph: Graph, judge: Judge) -> Graph:
     search = _Search(judge)
-    for stage in STAGES:
+    for stage in (x for x in STAGES if judge.prefers or x is not for_kernels):
         graph = Pass(finders=search.finders(stage))(graph)
+        if stage is for_kernels:
+            search.close_misses(set(stage.names.values()))
     remaining = set(_steps(graph)) if search.misses else set()
     for name, start, miss in search.misses:
         if miss.step is None or (miss.step.op, miss.step.source) in remaining:
@@ -54,6 +58,15 @@ class _Search:
     def __init__(self, judge: Judge) -> None:
         self._judge, self.misses = judge, list[tuple[str, Value, Miss]]()
         self._taken: set[tuple[Finder, Value]] = set()  # A formula may have several starts.
+        self._closed: set[tuple[str, str]] = set()
+
+    def close_misses(self, names: set[str]) -> None:
+        """Once it is known why a formula has no kernel, that the library lacks it adds nothing."""
+        self._closed = {(name, str(x.source)) for name, x, _ in self.misses if name in names}
+
+    def _miss(self, name: str, start: Value, miss: Miss) -> None:
+        if (name, str(start.source)) not in self._closed:
+            self.misses.append((name, start, miss))
 
     def finders(self, stage: Formulas) -> Finders:
         wanted = {x: name for x, name in stage.names.items() if self._judge.wants(name)}
@@ -68,7 +81,7 @@ class _Search:
         try:
             found = self._first_accepted(name, start, CreatedBefore(), finder(start, users))
         except (Miss, Unwritable) as miss:
-            self.misses.append((name, start, miss if isinstance(miss, Miss) else Miss(str(miss))))
+            self._miss(name, start, miss if isinstance(miss, Miss) else Miss(str(miss)))
         except Exception as error:
             if self._judge.verify:
                 error.add_note(f"in the search for {name}, at {start.source}")
@@ -90,8 +103,14 @@ class _Search:
         for outcome in outcomes:
             if isinstance(outcome, Found):
                 new = ancestors(outcome.replacements.values(), stop=old)
-                if not (reason := next(filter(None, map(self._judge.refusal, new)), None)):
+                reason = next(filter(None, map(self._judge.refusal, new)), None)
+                if not (reason := reason or self._defeat(outcome)):
                     return outcome
                 outcome = Miss(reason, outcome.nodes)
-            self.misses.append((name, start, outcome))
+            self._miss(name, start, outcome)
         return None
+
+    def _defeat(self, found: Found) -> str | None:
+        prefers = self._judge.prefers
+        loses = found.contest and prefers and not prefers(*found.contest)
+        return "a kernel for it would be no faster" if loses else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
 
+from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.table import Table
 from xla_lowering.ir.value import Value
@@ -19,6 +20,8 @@ class Found:
     inputs: Collection[Value]  # The replacements are right for any numbers in these.
     # If this node is still needed afterwards, some of the formula runs op by op after all.
     step: Value | None = None
+    # If it may be slower than what would run otherwise: a graph of itself, and one of that.
+    contest: tuple[Graph, Graph] | None = None
 
 
 @dataclasses.dataclass
@@ -57,4 +60,6 @@ class Formulas(Table[Finder]):
 
 
 # Each table is a pass, in this order. Attention comes before its softmax is taken for itself.
-before_attention, of_attention, formulas, after_formulas = STAGES = [Formulas() for _ in range(4)]
+# Only a generated kernel runs what is found `for_kernels`.
+STAGES = [Formulas() for _ in range(5)]
+before_attention, for_kernels, of_attention, formulas, after_formulas = STAGES

@@ -12,11 +12,12 @@ from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.evaluate import EVALUATED, evaluate, viewed
 from xla_lowering.ir.graph import Graph, monoid_of
 from xla_lowering.ir.rewrite import Pass
+from xla_lowering.ir.spec.flex_attention import FLEX_OPS
 from xla_lowering.ir.value import Rules, Value
 from xla_lowering.reference.composites import COMPOSITES, contract
 
 _FILLS = -1e27  # What is lower is a mask's fill, and so absorbs and overflows as in its own type.
-_DECOMPOSED = "gather", "scatter", "pad"
+_DECOMPOSED = "gather", "scatter", "pad", *FLEX_OPS
 _REDUCTIONS: dict[str, Any] = {"add": np.sum, "multiply": np.prod, "and": np.all, "or": np.any}
 _REDUCTIONS |= {"maximum": np.max, "minimum": np.min}
 

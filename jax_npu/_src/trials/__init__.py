@@ -62,6 +62,7 @@ def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
         puts=tuple(puts),
         trips=trips,
         repeated_twin=timed._replace(steps=(Repeat("", False, trips, (), timed.steps),)).encode(),
+        takes_specials=kernel.takes_specials,
     )
 
 

@@ -73,6 +73,8 @@ class Sample(NamedTuple):
 
 def samples(trial: Trial) -> list[Sample]:
     """It takes many of a small kernel's to bring its special values together."""
+    if not trial.takes_specials:
+        return [Sample(trial, seed) for seed in range(2)]
     rows = max(math.prod(x.shape) for x in (*trial.parameters, *trial.results)) // trial.columns
     return [Sample(trial, seed) for seed in range(5 + min(2048 // max(rows, 1), 27))]
 

@@ -38,6 +38,7 @@ class Trial(NamedTuple):
     puts: Sequence[int]  # In these results, the masked elements may be any of several.
     trips: int  # In one timed run.
     repeated_twin: bytes
+    takes_specials: bool = True  # NaN, infinities and huge numbers, among its inputs.
 
 
 class Progress(enum.Enum):

@@ -3,7 +3,7 @@
 A node with the attribute `outputs` has any number of results, which `result` picks.
 """
 
-from xla_lowering.ir.spec import composites, imported, primitives, steps, tiles  # noqa: F401
+from xla_lowering.ir.spec import composites, flex_attention, imported, primitives, steps, tiles  # noqa: F401
 from xla_lowering.ir.spec.definition import Level
 
 __all__ = ["Level"]

@@ -7,6 +7,11 @@ scores          how the scores come from products, biases and masks
 region          the nodes that have a number for each query and key, or for each query
 call            the composite's operands and results, in the program's axes
 masking, bands, fills, empty_rows     a program's masks, as the composite's
+flex            attention with any function of the product for its scores, for a generated kernel
+flex_call       the operands and results of that
+functions       reads the scores' function, and its gradient
+skipping        the band outside which such scores have no weight
+contest         what that kernel must be faster than
 chunked         attention that no composite computes, in blocks of queries
 concatenated    a softmax over joined scores, as one over each part
 """

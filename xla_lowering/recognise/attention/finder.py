@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xla_lowering.algebra.elements import Axes, Element, Role, on_axes, size_of
 from xla_lowering.algebra.forms import Atom, Form, atom, exp
@@ -15,35 +17,63 @@ from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.attention.call import Call, Heads, summed_to
 from xla_lowering.recognise.attention.chunked import in_blocks
-from xla_lowering.recognise.attention.scores import product_behind
+from xla_lowering.recognise.attention.contest import rivals
+from xla_lowering.recognise.attention.flex import FlexMean, FlexWeights
+from xla_lowering.recognise.attention.flex_call import FlexCall
+from xla_lowering.recognise.attention.scores import are_plain, product_behind
 from xla_lowering.recognise.attention.weighted_mean import WeightedMean
 from xla_lowering.recognise.attention.weights import Exit, Weights, has_keys, maxima_with
 from xla_lowering.recognise.exponentials import is_row_maximum
-from xla_lowering.recognise.finding import Found, Miss, expect, of_attention
+from xla_lowering.recognise.finding import Found, Miss, expect, for_kernels, of_attention
 
 _WIDEST_HEAD = 1024  # What is wider is a classifier or a router, whose scores are its small part.
 _QUERIES_PER_WIDTH = 0.2  # From here on, a key's scores cost more than a copy of that key.
 
 Replacements = dict[Value, Value]
+AnyCall = Call | FlexCall
 
 
 @of_attention("attention", "reduce")
 def attention(greatest: Value, users: Users) -> list[Found | Miss]:
-    product = product_behind(greatest.operands[0]) if is_row_maximum(greatest) else None
-    if product is None or maxima_with(greatest, users)[0] is not greatest:
-        return []
-    width = math.prod(product.operands[0].shape[a] for a in product.attrs["axes"].a_inner)
-
-    def find_on(axes: Axes) -> list[Found | Miss]:
+    def find_on(product: Value, axes: Axes) -> list[Found | Miss]:
         algebra = Weights(greatest, product, axes, users)
         try:
             return [_Attention(algebra).found()] if algebra.is_attention else []
         except (Miss, Unwritable) as miss:
             return [Miss(str(miss), algebra.nodes), *in_blocks(algebra)]
 
+    return _search(greatest, users, find_on)
+
+
+@for_kernels("attention", "reduce")
+def flex_attention(greatest: Value, users: Users) -> list[Found | Miss]:
+    """Takes only the scores that the composite `attention` cannot compute."""
+
+    def find_on(product: Value, axes: Axes) -> list[Found | Miss]:
+        if are_plain(Element.over(greatest.operands[0], axes), axes):
+            return []
+        algebra = FlexWeights(greatest, product, axes, users)
+        try:
+            if not algebra.is_attention:
+                return []
+            found = _Attention(algebra, FlexMean, FlexCall).found()
+        except (Miss, Unwritable) as miss:
+            return [Miss(str(miss), algebra.nodes)]
+        return [dataclasses.replace(found, contest=rivals(found, algebra))]
+
+    return _search(greatest, users, find_on)
+
+
+def _search(
+    greatest: Value, users: Users, find_on: Callable[[Value, Axes], list[Found | Miss]]
+) -> list[Found | Miss]:
+    product = product_behind(greatest.operands[0]) if is_row_maximum(greatest) else None
+    if product is None or maxima_with(greatest, users)[0] is not greatest:
+        return []
+    width = math.prod(product.operands[0].shape[a] for a in product.attrs["axes"].a_inner)
     outcomes: list[Found | Miss] = []
     for keys in _key_axes(greatest, users) if width <= _WIDEST_HEAD else ():
-        outcomes = on_axes(greatest.operands[0].shape, keys, find_on)
+        outcomes = on_axes(greatest.operands[0].shape, keys, functools.partial(find_on, product))
         if outcomes and isinstance(outcomes[0], Found):
             break
     return outcomes
@@ -62,8 +92,11 @@ def _key_axes(greatest: Value, users: Users) -> Iterator[tuple[int, ...]]:
 
 
 class _Attention:
-    def __init__(self, algebra: Weights) -> None:
-        self.algebra, self.parts = algebra, [WeightedMean(algebra, x) for x in algebra.softmaxes]
+    def __init__(
+        self, algebra: Weights, mean: type[WeightedMean] = WeightedMean, call: type[AnyCall] = Call
+    ) -> None:
+        self.algebra, self.parts = algebra, [mean(algebra, x) for x in algebra.softmaxes]
+        self._make_call = call
         self.z = sum((part.z for part in self.parts), start=Form())
         self.mean = sum((part.n for part in self.parts), start=Form()) / self.z
         self.solutions = {x: each for x in self.parts if (each := x.solve(self.mean))}
@@ -89,6 +122,7 @@ class _Attention:
             users = [needed[x] for x in needed if region.has_scores(x) and x not in replacements]
             if not users:
                 inputs = algebra.inputs | {x.value for x in self.arrays if x.value.shape}
+                inputs = inputs.difference(*(x.absorbed for x in self.parts))
                 kept = {old: new for old, new in replacements.items() if old in needed}
                 return Found(kept, algebra.nodes, inputs - region.keys() - algebra.inside)
             user = next((x for x in users if x is None or not region.has_scores(x)), None)
@@ -100,7 +134,7 @@ class _Attention:
         width = sum(x.width.extent for x in self.parts[0].scores.products)
         return size_of([*self.heads.group, *self.heads.queries]) >= width * _QUERIES_PER_WIDTH
 
-    def _call(self, parts: list[WeightedMean], is_plain: bool) -> Call:
+    def _call(self, parts: list[WeightedMean], is_plain: bool) -> AnyCall:
         """The composite rounds the weights to its type, which a float32 gradient would notice."""
         products = [exit for part in self.parts for exit in part.products]
         dtypes = {x.value.dtype for x in self.arrays if not _is_bytes(x)}
@@ -111,7 +145,9 @@ class _Attention:
             scores = {x.node.value.dtype for part in parts for x in part.scores.products}
             is_narrow &= {dtype} == scores == {BF16}
         dtype = dtype if is_narrow and (is_rounded or not self.solutions) else F32
-        return Call(parts, self.heads, dtype, is_plain, has_gradient=bool(self.solutions))
+        return self._make_call(
+            parts, self.heads, dtype, is_plain, has_gradient=bool(self.solutions)
+        )
 
     def _as_one(self) -> Replacements | None:
         algebra, (first, *others), solutions = self.algebra, self.parts, self.solutions
@@ -174,7 +210,7 @@ class _Attention:
             replacements |= self._gradients(calls[part], dy, mean)
         return replacements
 
-    def _gradients(self, call: Call, dy: Element, y: Element | None) -> Replacements:
+    def _gradients(self, call: AnyCall, dy: Element, y: Element | None) -> Replacements:
         dqs, dks, dvs = call.gradients(dy, y)
         replacements, of_queries = Replacements(), [list[Exit]() for _ in dqs]
         for part, dk, dv in zip(call.parts, dks, dvs):

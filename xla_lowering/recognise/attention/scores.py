@@ -111,6 +111,17 @@ def read_scores(x: Element, keys: Axes, places: Places, scale: float) -> Scores:
     return dataclasses.replace(scores, products=[scaled])
 
 
+def are_plain(x: Element, axes: Axes) -> bool:
+    """Whether `read_scores` can read it."""
+    places = Places(axes)
+    places.add(x)
+    try:
+        read_scores(x, places.columns, places, 1)
+    except Miss:
+        return False
+    return True
+
+
 def _biased(scores: Scores, bias: Element, times: float) -> Scores:
     times = 1 if math.isclose(times, 1, rel_tol=1e-7) else times  # As in base 2.
     return dataclasses.replace(scores, steps=[*scores.steps, Step("add", bias, times)])

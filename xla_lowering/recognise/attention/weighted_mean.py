@@ -17,8 +17,9 @@ from typing import NamedTuple
 from xla_lowering.algebra.elements import Element, Role
 from xla_lowering.algebra.forms import Atom, Form, atom, exp, total
 from xla_lowering.ir import ops
+from xla_lowering.ir.value import Value
 from xla_lowering.recognise.attention.masking import Step, hides
-from xla_lowering.recognise.attention.scores import read_scores
+from xla_lowering.recognise.attention.scores import Scores, read_scores
 from xla_lowering.recognise.attention.weights import Softmax, Weights
 from xla_lowering.recognise.finding import Miss, expect
 
@@ -35,15 +36,25 @@ class WeightedMean:
         self.algebra, self.softmax, self.keys = algebra, softmax, softmax.keys
         self.products = [exit for exit in softmax.exits if exit.other]
         expect(softmax.beta and self.products, "its maximum is also that of other scores")
-        self.scores = read_scores(softmax.logits, self.keys, algebra.places, softmax.beta)
+        self.scores = self.read_scores()
         is_lost = any(x.fill < _LOWEST <= x.fill / softmax.beta for x in self.scores.steps)
         expect(not is_lost, "its fill overflows once it is scaled")
         self.e = exp(softmax.x * softmax.beta)
+        self.absorbed: set[Value] = (
+            set()
+        )  # What its replacement computes afresh, and does not read.
         self._read_sums()
         self._read_masks()
         self.z = total(self.e, self.keys)
         v = math.prod((atom("array", x) for x in self.scales), start=atom("array", self.v))
         self.n = total(self.e * self.cleared * v, self.keys)
+
+    def read_scores(self) -> Scores:
+        return read_scores(self.softmax.logits, self.keys, self.algebra.places, self.softmax.beta)
+
+    def given_dscores(self) -> list[Form]:
+        """Returns what the program has for the cotangent of `scores`, times their scale."""
+        return [x.weights for x in self.products if x.is_a_gradient]
 
     @property
     def is_scaled(self) -> bool:
@@ -112,7 +123,7 @@ class WeightedMean:
         read, scores = self.algebra.read, self.scores
         factors = (read(x.side) ** (1 if x.op == "multiply" else -1) for x in scores.factors)
         scale = math.prod(factors, start=Form.of(scores.scale))
-        dscores = [x.weights / scale for x in self.products if x.is_a_gradient]
+        dscores = [x / scale for x in self.given_dscores()]
         of_values = [x for x in self.products if x.is_over_queries and not x.is_a_gradient]
         dvs = [x.weights * read(x.other) for x in of_values if x.other]
         if not dscores and not dvs:

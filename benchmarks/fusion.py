@@ -40,6 +40,24 @@ def sampling() -> Plan:
     return sample, _key(), f32(8, llama.VOCABULARY)
 
 
+def capped_attention(heads: int, key_heads: int, width: int, has_gradient: bool) -> Plan:
+    """Gemma 2's, over 4,096 tokens."""
+
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+        k, v = (jnp.repeat(x, heads // key_heads, 2) for x in (k, v))
+        scores = jnp.einsum("bqnd,bknd->bnqk", q, k) * width**-0.5
+        scores = jnp.where(jnp.tri(4096, dtype=bool), 50 * jnp.tanh(scores / 50), -1e30)
+        weights = jax.nn.softmax(scores.astype(jnp.float32)).astype(v.dtype)
+        return jnp.einsum("bnqk,bknd->bqnd", weights, v)
+
+    def with_gradient(dy: jax.Array, *qkv: jax.Array) -> Any:
+        y, pull_back = jax.vjp(attend, *qkv)
+        return y, pull_back(dy)
+
+    q, k = bf16(1, 4096, heads, width), bf16(1, 4096, key_heads, width)
+    return (with_gradient, q, q, k, k) if has_gradient else (attend, q, k, k)
+
+
 PROGRAMS: Programs = {
     "fused dropout, 4,096 by 4,096": (dropout, Goal(4, 0.21)),
     "fused split and categorical, 8 by 128,256": (sampling, Goal(12, 0.03)),
@@ -51,6 +69,18 @@ PROGRAMS: Programs = {
     "fused layer gradient, 4,096 tokens": (
         partial(llama.over_tokens, llama.with_gradient(llama.layer), 4096),
         Goal(50, 8),
+    ),
+    "fused capped attention, 32 heads of 128": (
+        partial(capped_attention, 32, 32, 128, has_gradient=False),
+        Goal(4, None, 0.02),
+    ),
+    "fused capped attention and its gradient, 32 heads of 128": (
+        partial(capped_attention, 32, 32, 128, has_gradient=True),
+        Goal(8, None, 0.02),
+    ),
+    "fused capped attention and its gradient, 16 heads of 256 with 8 of keys": (
+        partial(capped_attention, 16, 8, 256, has_gradient=True),
+        Goal(8, None, 0.02),
     ),
 }
 

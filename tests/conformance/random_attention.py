@@ -9,13 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.numpy import bfloat16, float16, float32
+from support.flex_attention import however_slow, in_the_smallest_tiles
 
 from xla_lowering.recognise.attention import chunked
-from xla_lowering.select import attention
 
 # Batch, heads, their groups of queries, queries, keys, and the widths of keys and of values.
 EXTENTS = {"b": (1, 2, 3), "h": (1, 2), "g": (2, 3), "q": (1, 5, 8), "k": (1, 6, 8, 8, 11)}
 EXTENTS |= {"d": (4, 16), "e": (4, 4, 16)}
+LONG = {"q": (8, 32, 45, 70), "k": (11, 32, 45, 70, 96)}  # For several tiles, and their tails.
+FUNCTIONS = {
+    "cap": lambda s, _: jnp.tanh(s / 4) * 4,
+    "cap by an array": lambda s, x: jnp.tanh(s / (1 + x * x)) * (1 + x * x),
+    "gate": lambda s, x: s * jax.nn.sigmoid(s + x),
+    "clip": lambda s, _: jnp.clip(s, -64, 64),
+    "factor": lambda s, x: s * x,
+}
 
 
 @dataclasses.dataclass
@@ -36,8 +44,8 @@ class Step:
         if self.kind == "added mask":
             return scores + jnp.where(array, 0, jnp.asarray(self.fill, scores.dtype))
         array = jnp.asarray(array).astype(scores.dtype)
-        if self.kind == "cap":
-            return jnp.tanh(scores / 4) * 4
+        if self.kind in FUNCTIONS:
+            return FUNCTIONS[self.kind](scores, array)
         return scores + array if self.kind == "bias" else scores * array
 
     def __str__(self):
@@ -46,8 +54,11 @@ class Step:
 
 class Axes:
     def __init__(self, rng):
-        self.rng, self.numbers = rng, np.random.default_rng(rng.getrandbits(32))
-        self.extents = {label: rng.choice(each) for label, each in EXTENTS.items()}
+        seed = rng.getrandbits(32)
+        self.rng, self.numbers = rng, np.random.default_rng(seed)
+        self.has_a_function = seed % 5 > 2  # Of the scores, which the operator lacks.
+        extents = EXTENTS | LONG if self.has_a_function else EXTENTS
+        self.extents = {label: rng.choice(each) for label, each in extents.items()}
         self.shared = "".join(label for label in "bh" if rng.random() < 0.8)
         self.of_queries = self.shared + "g" * (rng.random() < 0.3) + "q"
         self.scores = self.shuffled(self.of_queries + "k")
@@ -99,6 +110,12 @@ def _step(axes, dtype):
     return Step(kind, axes.mask(), fill, is_known)
 
 
+def _function(axes, dtype):
+    (kind,) = axes.rng.choices(list(FUNCTIONS), [6, 1, 1, 1, 1])
+    array = axes.numbers.normal(size=axes.some_shape()).astype(dtype)
+    return Step(kind, array, 0, axes.rng.random() < 0.4)
+
+
 def _spoil(axes, k, labels, steps):
     """Makes each key that a mask replaces for all its queries a NaN or a huge number."""
     own = [i for i, label in enumerate(axes.scores) if label not in labels]
@@ -143,9 +160,10 @@ WEIGHTS = {
 
 @contextlib.contextmanager
 def _however_small():
-    """Has the simulator's fused mode look for attention, and the rest go in blocks."""
+    """Has what the operator declines go in the smallest tiles of a kernel, or else in blocks."""
     with (
-        mock.patch.object(attention, "_FEWEST_ON_THE_HOST", 0),
+        however_slow(),
+        in_the_smallest_tiles(),
         mock.patch.multiple(chunked, _MOST_SCORES=40, _FEWEST_QUERIES=3),
     ):
         yield
@@ -170,6 +188,8 @@ def generate(rng):
     of_v, of_y = axes.shuffled(of_v), axes.shuffled(of_y)
     along = axes.scores.index("k" if rng.random() < 0.95 else rng.choice(axes.scores))
     steps = [_step(axes, of_scores) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))]
+    if axes.has_a_function:
+        steps.insert(rng.choice([0, 0, 0, len(steps)]), _function(axes, of_scores))
     scale = rng.choice([1, 0.25, axes.extents["d"] ** -0.5, 0.3])
     has_gradient, is_stale = rng.random() < 0.5, rng.random() < 0.3
     clears = steps and steps[0].kind == "where" and rng.random() < 0.2

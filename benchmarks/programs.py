@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -59,6 +60,19 @@ def training_step(example: ModuleType, model: Any) -> Workload:
     return Workload(step, args, stateful=True, tolerance=1e-3)
 
 
+def _recurrent(
+    run: Callable[..., Any], layer: torch.nn.RNNBase, steps: int, batch: int
+) -> Workload:
+    """Gives `run` and torch's `layer` the same weights."""
+    gates, width = layer.weight_ih_l0.shape
+    w, u, bias = normal(3, width, gates) / np.float32(width**0.5)
+    layer.requires_grad_(False)
+    for parameter, value in zip(layer.parameters(), (w.T, u.T, bias[0], 0 * bias[0])):
+        parameter.copy_(torch.from_numpy(value))
+    args = normal(steps, batch, width, seed=1), w, u, bias[0]
+    return Workload(run, args, lambda xs, *_: layer(xs)[0], tolerance=1e-4)
+
+
 def lstm(steps: int = 256, batch: int = 16, width: int = 128) -> Workload:
     def run(xs: jax.Array, w: jax.Array, u: jax.Array, bias: jax.Array) -> jax.Array:
         def cell(state: Any, x: jax.Array) -> tuple[Any, jax.Array]:
@@ -70,12 +84,21 @@ def lstm(steps: int = 256, batch: int = 16, width: int = 128) -> Workload:
 
         return jax.lax.scan(cell, (jnp.zeros((batch, width)),) * 2, xs)[1]
 
-    w, u, bias = normal(3, width, 4 * width) / np.float32(width**0.5)
-    layer = torch.nn.LSTM(width, width).requires_grad_(False)
-    for parameter, value in zip(layer.parameters(), (w.T, u.T, bias[0], 0 * bias[0])):
-        parameter.copy_(torch.from_numpy(value))
-    args = normal(steps, batch, width, seed=1), w, u, bias[0]
-    return Workload(run, args, lambda xs, *_: layer(xs)[0], tolerance=1e-4)
+    return _recurrent(run, torch.nn.LSTM(width, width), steps, batch)
+
+
+def gru(steps: int = 256, batch: int = 32, width: int = 256) -> Workload:
+    def run(xs: jax.Array, w: jax.Array, u: jax.Array, bias: jax.Array) -> jax.Array:
+        def cell(h: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            x_reset, x_update, x_new = jnp.split(x @ w + bias, 3, axis=1)
+            h_reset, h_update, h_new = jnp.split(h @ u, 3, axis=1)
+            reset, update = jax.nn.sigmoid(x_reset + h_reset), jax.nn.sigmoid(x_update + h_update)
+            h = (1 - update) * jnp.tanh(x_new + reset * h_new) + update * h
+            return h, h
+
+        return jax.lax.scan(cell, jnp.zeros((batch, width)), xs)[1]
+
+    return _recurrent(run, torch.nn.GRU(width, width), steps, batch)
 
 
 def heat_stencil(steps: int = 100, side: int = 512) -> Workload:
@@ -104,6 +127,7 @@ PROGRAMS: dict[str, Builder] = {
     "transformer training step": partial(training_step, transformer, transformer.Transformer()),
     "CNN training step": partial(training_step, cnn, cnn.CNN()),
     "LSTM scan, 256 steps": lstm,
+    "GRU scan, 256 steps": gru,
     "heat stencil, 100 steps": heat_stencil,
     "Monte Carlo, 4M draws": monte_carlo,
 }

@@ -4,8 +4,11 @@
 
 namespace sim {
 
-// An index tensor's values, dense and as int64. Nothing on a card clamps them, so one outside
-// [0, limit) is a fault.
+// Nothing on a card clamps an index, so one outside [0, limit) is a fault.
+template <class Index>
+void ConfirmIndices(const Index* indices, int64_t count, int64_t limit);
+
+// An index tensor's values, confirmed, dense and as int64.
 class Indices {
  public:
   Indices(const View& tensor, int64_t limit);

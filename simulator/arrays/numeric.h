@@ -62,12 +62,13 @@ void WithType(aclDataType type, Body&& body) {
   throw Failure(ACLNN_ERR_PARAM_INVALID, "unsupported data type");
 }
 
+struct Bits128 {
+  uint64_t halves[2];
+};
+
 // Calls `body(T{})` with a T of the same size as `type`, for code that only moves elements.
 template <class Body>
 void WithBits(aclDataType type, Body&& body) {
-  struct Bits128 {
-    uint64_t halves[2];
-  };
   switch (SizeOf(type)) {
     case 1:
       return body(uint8_t{});

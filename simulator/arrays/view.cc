@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "simulator/arrays/numeric.h"
+#include "simulator/arrays/transpose.h"
 #include "simulator/threads/pool.h"
 
 namespace sim {
@@ -42,10 +43,26 @@ int64_t OffsetOf(const View& view, int64_t element) {
   return offset;
 }
 
+// For a run so short that the call of memcpy would cost more than the copy.
+template <size_t Chunk = 32>
+[[gnu::always_inline]] inline void CopyFewBytes(char* to, const char* from, size_t bytes) {
+  if constexpr (Chunk > 1) {
+    if (bytes < Chunk) return CopyFewBytes<Chunk / 2>(to, from, bytes);
+  }
+  if (Chunk == 32 && bytes > 2 * Chunk) {
+    std::memcpy(to + Chunk, from + Chunk, Chunk);
+    std::memcpy(to + bytes - 2 * Chunk, from + bytes - 2 * Chunk, Chunk);
+  }
+  std::memcpy(to, from, Chunk);
+  std::memcpy(to + bytes - Chunk, from + bytes - Chunk, Chunk);
+}
+
 template <class T>
 void CopyRun(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t length) {
-  if (to_step == 1 && from_step == 1 && length > 4) {
-    std::memcpy(to, from, length * sizeof(T));
+  if (to_step == 1 && from_step == 1) {
+    const size_t bytes = length * sizeof(T);
+    if (bytes > 128) return void(std::memcpy(to, from, bytes));
+    CopyFewBytes(reinterpret_cast<char*>(to), reinterpret_cast<const char*>(from), bytes);
   } else if (to_step == 1 && from_step == 0) {
     std::fill_n(to, length, *from);
   } else {
@@ -53,37 +70,45 @@ void CopyRun(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t l
   }
 }
 
-// The last two axes are the ones along which `from` and `to` are dense. Square tiles keep the cache
-// lines of both in use.
-template <class T>
-void Transpose(const View& to, const View& from) {
-  constexpr int64_t kTile = 16;
+// Calls `copy(to, from, rows, columns)` on blocks that cover the last two axes. A block has a
+// multiple of `height` rows and of `width` columns, or else reaches the end.
+template <class T, class CopyBlock>
+void ForEachBlock(const View& to, const View& from, int64_t height, int64_t width, CopyBlock copy) {
   const int r = to.rank - 2, c = to.rank - 1;
   const int64_t rows = to.dims[r], columns = to.dims[c];
-  const int64_t to_step = to.strides[r], from_step = from.strides[c];
-  const int64_t bands = (rows + kTile - 1) / kTile;
-  ParallelFor(to.size(0, r) * bands, kGrain / (kTile * columns), [&](int64_t begin, int64_t end) {
-    for (int64_t band = begin; band < end; ++band) {
-      const int64_t row = band % bands * kTile, height = std::min(kTile, rows - row);
-      const int64_t corner = (band / bands * rows + row) * columns;
-      T* out = reinterpret_cast<T*>(to.data) + OffsetOf(to, corner);
-      const T* in = reinterpret_cast<const T*>(from.data) + OffsetOf(from, corner);
-      for (int64_t column = 0; column < columns; column += kTile) {
-        const int64_t width = std::min(kTile, columns - column);
-        if (width < kTile || height < kTile) {
-          for (int64_t i = 0; i < height; ++i) {
-            CopyRun(out + i * to_step + column, 1, in + i + column * from_step, from_step, width);
-          }
-          continue;
-        }
-        T tile[kTile][kTile];
-        for (int j = 0; j < kTile; ++j) {
-          std::memcpy(tile[j], in + (column + j) * from_step, sizeof tile[j]);
-        }
-        for (int i = 0; i < kTile; ++i) {
-          for (int j = 0; j < kTile; ++j) out[i * to_step + column + j] = tile[j][i];
-        }
-      }
+  width = std::min(width, columns);
+  height = std::min(std::max<int64_t>(kGrain / 4 / (height * width), 1) * height, rows);
+  const int64_t bands = (rows + height - 1) / height, groups = (columns + width - 1) / width;
+  const int64_t blocks = to.size(0, r) * bands * groups;
+  ParallelFor(blocks, kGrain * blocks / to.size(), [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t row = block / groups % bands * height, column = block % groups * width;
+      const int64_t corner = (block / groups / bands * rows + row) * columns + column;
+      copy(reinterpret_cast<T*>(to.data) + OffsetOf(to, corner),
+           reinterpret_cast<const T*>(from.data) + OffsetOf(from, corner),
+           std::min(height, rows - row), std::min(width, columns - column));
+    }
+  });
+}
+
+// The last two axes are the ones along which `from` and `to` are dense.
+template <class T>
+void CopyTransposing(const View& to, const View& from) {
+  const int64_t to_step = to.strides[to.rank - 2], from_step = from.strides[from.rank - 1];
+  ForEachBlock<T>(to, from, 4 * kTransposedRows, 256,
+                  [=](T* out, const T* in, int64_t rows, int64_t columns) {
+                    Transpose(out, to_step, in, from_step, rows, columns);
+                  });
+}
+
+template <class T>
+void CopyRows(const View& to, const View& from) {
+  const int r = to.rank - 2, c = to.rank - 1;
+  ForEachBlock<T>(to, from, 1, kGrain, [&](T* out, const T* in, int64_t rows, int64_t columns) {
+    const int64_t to_row = to.strides[r], from_row = from.strides[r];
+    const int64_t to_step = to.strides[c], from_step = from.strides[c];
+    for (int64_t i = 0; i < rows; ++i) {
+      CopyRun(out + i * to_row, to_step, in + i * from_row, from_step, columns);
     }
   });
 }
@@ -93,7 +118,10 @@ void Simplify(View& to, View& from) {
   std::array<int, kMaxRank> order;
   std::iota(order.begin(), order.end(), 0);
   const std::span axes(order.data(), to.rank);
-  std::ranges::stable_sort(axes, std::greater(), [&](int axis) { return to.strides[axis]; });
+  const auto stride = [&](int axis) { return to.strides[axis]; };
+  if (!std::ranges::is_sorted(axes, std::greater(), stride)) {
+    std::ranges::stable_sort(axes, std::greater(), stride);
+  }
   const View a = to.Permute(axes), b = from.Permute(axes);
   int rank = 0;
   for (int axis = 0; axis < a.rank; ++axis) {
@@ -213,7 +241,10 @@ void Copy(const View& destination, const View& source) {
       std::swap(view->dims[axis], view->dims[last - 1]);
       std::swap(view->strides[axis], view->strides[last - 1]);
     }
-    return WithBits(to.type, [&]<class T>(T) { Transpose<T>(to, from); });
+    return WithBits(to.type, [&]<class T>(T) { CopyTransposing<T>(to, from); });
+  }
+  if (last > 0 && to.size(last - 1, to.rank) >= 64) {
+    return WithBits(to.type, [&]<class T>(T) { CopyRows<T>(to, from); });
   }
   const int64_t element = SizeOf(to.type);
   ParallelFor(to.size(), kGrain, [&](int64_t begin, int64_t end) {

@@ -18,7 +18,7 @@ def _strides(x):
 
 def _each(function, argument):
     if isinstance(argument, list):
-        return [function(x) for x in argument]
+        return [_each(function, x) for x in argument]
     return function(argument) if isinstance(argument, np.ndarray) else argument
 
 
@@ -31,7 +31,7 @@ def recorded_kernels(operator, *arguments):
     return target.kernels_of(operator, [tuple(x) if type(x) is list else x for x in described])
 
 
-def call(card, operator, *arguments):
+def run(card, operator, *arguments):
     """The outputs. An input may be any view with positive strides, and an output is dense."""
     addresses = []
 
@@ -43,10 +43,8 @@ def call(card, operator, *arguments):
         return Tensor(list(x.shape), storage.dtype, **layout)
 
     placed = [_each(place, x) for x in arguments]
-    with tally(card.acl) as kernels:
-        card.queue(operator, *placed)
+    card.queue(operator, *placed)
     card.wait()
-    assert kernels == collections.Counter(k.name for k in recorded_kernels(operator, *arguments))
     outputs = []
     for kind, tensor, x in zip(target.OPERATORS[operator].parameters, placed, arguments):
         if "Out" in kind and x is not None:
@@ -54,6 +52,14 @@ def call(card, operator, *arguments):
             outputs += [card.peek(t, like.dtype) if like.size else like for t, like in pairs]
     for address in addresses:
         card.acl.check(card.acl.aclrtFree(address))
+    return outputs
+
+
+def call(card, operator, *arguments):
+    """As `run`, for a call whose inner kernels the operator's record must list."""
+    with tally(card.acl) as kernels:
+        outputs = run(card, operator, *arguments)
+    assert kernels == collections.Counter(k.name for k in recorded_kernels(operator, *arguments))
     return outputs
 
 

@@ -34,7 +34,8 @@ CASES = {
     ),
     "matmul": (lambda x: x @ Y, X, X @ Y),
     "skinny matmul": (lambda x: x[:2] @ Y, X, X[:2] @ Y),
-    "BLAS": (lambda x: x[:5] @ jnp.tile(Y, 600), X, X[:5] @ np.tile(Y, 600)),
+    "a wide matmul": (lambda x: x[:5] @ jnp.tile(Y, 600), X, X[:5] @ np.tile(Y, 600)),
+    "LAPACK": (jnp.linalg.svdvals, X, np.linalg.svdvals(X)),
     "threads": (lambda w: jnp.tile(w, (99, 1)).max(0), WORDS, WORDS.max(0)),
     "a loop": (
         lambda x: lax.while_loop(lambda x: x.min() < 0, lambda x: x + 8, x),

@@ -27,11 +27,11 @@ struct Division {
     Divide(DivideUp(rows, kMostRows), DivideUp(columns, Patch::kMostColumns));
     // Each band packs b anew and each group reads a anew, so there are no more than share well.
     for (int64_t b = bands, g = groups; tasks() % threads && tasks() < 6 * threads; Divide(b, g)) {
-      const bool taller = height > 2 * width || width <= tiler.width;
+      const bool taller = height > 2 * width || width <= kTileWidth;
       if (taller && height <= 2 * Strip::kRows) break;
       ++(taller ? b : g);
     }
-    const int64_t packed = DivideUp(width, tiler.width) * tiler.width;
+    const int64_t packed = DivideUp(width, kTileWidth) * kTileWidth;
     const int64_t deepest = std::min<int64_t>(Patch::kMostDepth, Patch::kMostElements / packed);
     step = DivideUp(DivideUp(depth, DivideUp(depth, deepest)), 16) * 16;
     step = std::min(step, deepest / 16 * 16);
@@ -39,7 +39,7 @@ struct Division {
 
   void Divide(int64_t most_bands, int64_t most_groups) {
     height = DivideUp(DivideUp(rows, most_bands), Strip::kRows) * Strip::kRows;
-    width = DivideUp(DivideUp(columns, most_groups), tiler.width) * tiler.width;
+    width = DivideUp(DivideUp(columns, most_groups), kTileWidth) * kTileWidth;
     bands = DivideUp(rows, height), groups = DivideUp(columns, width);
   }
 
@@ -68,7 +68,7 @@ class Worker {
       SetColumns(job, parts, task);
       for (int64_t k = 0; k < parts.depth; k += parts.step) {
         Patch &patch = patches_[turn++ % 2], &next = patches_[turn % 2];
-        patch.Pack(tiler.width, panels_);
+        patch.Pack(kTileWidth, panels_);
         // Past `end` too, since the task that follows is likely to be this thread's.
         const bool last = k + parts.step >= parts.depth, more = !last || task + 1 < parts.tasks();
         if (more) Locate(job, parts, task + last, last ? 0 : k + parts.step, next);
@@ -104,9 +104,9 @@ class Worker {
     c_ = job.c + Offset(job.batch, &Loop::c, parts.Batch(task));
     strip_.columns = std::min(parts.width, parts.columns - parts.Column(task));
     Offsets(job.columns, &Loop::c, parts.Column(task), strip_.columns, c_columns_);
-    for (int j = 0; j < strip_.columns; j += tiler.width) {
-      const int count = std::min(tiler.width, strip_.columns - j);
-      direct_[j / tiler.width] = count % tiler.lanes == 0 && AreAdjacent(c_columns_ + j, count);
+    for (int j = 0; j < strip_.columns; j += kTileWidth) {
+      const int count = std::min(kTileWidth, strip_.columns - j);
+      direct_[j / kTileWidth] = count % kTileLanes == 0 && AreAdjacent(c_columns_ + j, count);
     }
   }
 
@@ -123,15 +123,13 @@ class Worker {
   }
 
   void Multiply(const Patch& patch) {
-    const int64_t tiles = DivideUp(rows_, Strip::kRows) * DivideUp(patch.columns, tiler.width);
+    const int64_t tiles = DivideUp(rows_, Strip::kRows) * DivideUp(patch.columns, kTileWidth);
     strip_.lines_per_tile = DivideUp(strip_.lines.size(), tiles);
-    strip_.panel_step = patch.PanelStep(tiler.width);
+    strip_.panel_step = patch.PanelStep(kTileWidth);
     const bool far_apart = std::abs(a_depth_[patch.depth - 1] - a_depth_[0]) > 4096;
     for (int64_t row = 0; row < rows_; row += strip_.rows) {
       const int64_t left = rows_ - row;
-      // A strip of one or two rows would wait on its own sums, so the last two share evenly.
-      const bool shares = left > Strip::kRows && left <= 2 * Strip::kFewerRows;
-      strip_.rows = shares ? Strip::kFewerRows : std::min<int64_t>(left, Strip::kRows);
+      strip_.rows = Strip::RowsOutOf(left);
       const bool staged = a_is_transposed_ && far_apart && strip_.rows == Strip::kRows;
       if (staged && row % kStagedRows == 0) {
         Stage(row, std::min(left, kStagedRows) / Strip::kRows, patch.depth);
@@ -143,7 +141,7 @@ class Worker {
         strip_.c[r] = c_ + c_rows_[own];
       }
       strip_.a_depth = {staged ? staged_depth_ : a_depth_, static_cast<size_t>(patch.depth)};
-      tiler.multiply(strip_);
+      MultiplyStrip(strip_);
     }
   }
 

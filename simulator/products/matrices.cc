@@ -4,16 +4,13 @@
 
 #include "simulator/arrays/dense.h"
 #include "simulator/arrays/vectors.h"
-#include "simulator/products/blas.h"
 #include "simulator/products/contraction.h"
+#include "simulator/products/gemm.h"
 #include "simulator/products/skinny.h"
 #include "simulator/threads/pool.h"
 
 namespace sim {
 namespace {
-
-// From this many elements of b on, OpenBLAS is faster than Contract, which has less to set up.
-constexpr int64_t kLarge = 1 << 19;
 
 // As [batch, rows, columns]. An axis of one element has the stride 0, so a batch broadcasts.
 View Batched(View view) {
@@ -83,20 +80,30 @@ void MultiplyInTiles(const Operands& job, float* c) {
             .b_type = b.type});
 }
 
-std::optional<Matrix> ForBlas(const View& view, int64_t batch) {
-  const bool transposed = view.strides[2] != 1;
-  const int inner = transposed ? 1 : 2, outer = 3 - inner;
-  if (view.type != ACL_FLOAT || view.strides[inner] != 1) return {};
-  if (view.strides[outer] < view.dims[inner]) return {};
-  const float* data = reinterpret_cast<const float*>(view.data) + batch * view.strides[0];
-  return Matrix{data, view.strides[outer], transposed};
+View MatrixOf(const View& view, int64_t batch) {
+  const View one = view.Slice(0, batch, 1);
+  return {one.data, one.type, 2, {one.dims[1], one.dims[2]}, {one.strides[1], one.strides[2]}};
 }
 
-void MultiplyWide(const Operands& job, float* c) {
-  const int64_t m = job.c.dims[1], n = job.c.dims[2], k = job.a.dims[2];
-  if (k * n < kLarge || !ForBlas(job.a, 0) || !ForBlas(job.b, 0)) return MultiplyInTiles(job, c);
-  ParallelEach(job.c.dims[0], [&](int64_t i) {
-    Gemm(m, n, k, *ForBlas(job.a, i), *ForBlas(job.b, i), c + i * m * n, job.addend.has_value());
+bool HasFloatRows(const View& view) { return view.type == ACL_FLOAT && view.strides[2] == 1; }
+
+// Contract has less to do for each of many small matrices.
+bool SuitsGemm(const Operands& job) {
+  const bool many_small = job.c.dims[0] > 1 && job.c.size(1, 3) * job.a.dims[2] < 4 * kGrain;
+  return !many_small && (HasFloatRows(job.b) || HasFloatRows(Transposed(job.b)));
+}
+
+void MultiplyByGemm(const Operands& job, const View& result) {
+  std::optional<View> addend = job.addend;
+  if (addend && !HasFloatRows(*addend)) CopyRounding(addend.emplace(result), *job.addend);
+  const int64_t batches = job.c.dims[0];
+  ParallelFor(batches, batches < 2 * ThreadCount() ? batches : 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      Rows rows{};
+      if (addend) rows = {reinterpret_cast<float*>(MatrixOf(*addend, i).data), addend->strides[1]};
+      Gemm(MatrixOf(job.a, i), MatrixOf(job.b, i),
+           reinterpret_cast<float*>(MatrixOf(result, i).data), rows);
+    }
   });
 }
 
@@ -110,12 +117,13 @@ void MultiplyMatrices(const View& a, const View& b, const View& c, const View* a
   if (skinny && n < m) job = job.Transpose();
 
   const DenseOutput result(job.c);
+  if (!skinny && k > 0 && SuitsGemm(job)) return MultiplyByGemm(job, result.view);
   if (addend) {
     CopyRounding(result.view, *job.addend);
   } else if (skinny || k == 0) {
     std::fill_n(result.as<float>(), job.c.size(), 0);
   }
-  if (k > 0) (skinny ? MultiplySkinny : MultiplyWide)(job, result.as<float>());
+  if (k > 0) (skinny ? MultiplySkinny : MultiplyInTiles)(job, result.as<float>());
 }
 
 }  // namespace sim

@@ -57,7 +57,7 @@ void MultiplyPanel(const Strip& strip, int panel) {
 }
 
 template <int Lanes, int Width>
-void MultiplyStrip(Strip& strip) {
+void MultiplyPanels(Strip& strip) {
   for (int panel = 0; panel * Width < strip.columns; ++panel) {
     const size_t count = std::min(strip.lines_per_tile, strip.lines.size());
     for (const void* line : strip.lines.first(count)) __builtin_prefetch(line, 0, 2);
@@ -66,27 +66,18 @@ void MultiplyStrip(Strip& strip) {
   }
 }
 
-#if defined(__x86_64__)
-[[gnu::target("avx512f,fma"), gnu::flatten]] void OnAvx512(Strip& strip) {
-  MultiplyStrip<16, 64>(strip);
-}
-
-[[gnu::target("avx2,fma"), gnu::flatten]] void OnAvx2(Strip& strip) { MultiplyStrip<8, 16>(strip); }
-#endif
-
-// The sums take three quarters of the processor's registers.
-Tiler ForThisProcessor() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return {16, 64, OnAvx512};
-  if (HasAvx2()) return {8, 16, OnAvx2};
-  return {4, 8, MultiplyStrip<4, 8>};
-#else
-  return {4, 16, MultiplyStrip<4, 16>};
-#endif
+std::pair<int, int> LanesAndWidth() {
+  std::pair<int, int> shape;
+  WithTileShape([&]<int Lanes, int Vectors> { shape = {Lanes, Lanes * Vectors}; });
+  return shape;
 }
 
 }  // namespace
 
-const Tiler tiler = ForThisProcessor();
+void MultiplyStrip(Strip& strip) {
+  WithTileShape([&]<int Lanes, int Vectors> { MultiplyPanels<Lanes, Lanes * Vectors>(strip); });
+}
+
+const int kTileLanes = LanesAndWidth().first, kTileWidth = LanesAndWidth().second;
 
 }  // namespace sim

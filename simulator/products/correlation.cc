@@ -8,6 +8,7 @@
 #include "simulator/arrays/dense.h"
 #include "simulator/arrays/numeric.h"
 #include "simulator/products/contraction.h"
+#include "simulator/products/tiles.h"
 #include "simulator/threads/pool.h"
 
 namespace sim {
@@ -19,6 +20,7 @@ constexpr Order kOutputsLast{2, 3, 4, 1, 0};
 
 constexpr int64_t kPieceElements = 1 << 17;  // Of padded input, which then stays in a core's cache.
 constexpr int64_t kFewestLanes = 8;
+constexpr int64_t kFewestPixels = 256;  // In a piece, since each packs the kernel anew.
 
 float* Floats(const View& view) { return reinterpret_cast<float*>(view.data); }
 
@@ -61,6 +63,8 @@ int64_t Reach(const Correlation& job, int axis) {
   const Slide& slide = job.slides[axis - 2];
   return (job.y.dims[axis] - 1) * slide.stride + (job.kernel.dims[axis] - 1) * slide.dilation + 1;
 }
+
+int64_t Pixels(const Correlation& job) { return job.y.size() / job.y.dims[1]; }
 
 int64_t PaddedSize(const Correlation& job) {
   return job.x.size(0, 2) * Reach(job, 2) * Reach(job, 3) * Reach(job, 4);
@@ -142,26 +146,40 @@ bool IsDepthwise(const Correlation& job) {
 // What lies in the lanes of the vectors.
 enum class Lanes { kChannels, kPixels, kGroups, kOneRow };
 
+// For an output that is channels-first. With pixels in the lanes, each window of the input is
+// copied. With channels there, the input and the output are transposed, but only once.
+bool RepaysTransposing(const Correlation& job) {
+  const double outputs = job.y.dims[1] / job.groups, pixels = Pixels(job);
+  const double depth = job.kernel.size(1, 5), inputs = job.kernel.dims[1];
+  const bool outputs_last = job.kernel.strides[0] == 1;
+  if (pixels < kFewestLanes) return outputs > pixels && outputs_last;
+  if (outputs < std::min(kTileWidth, 2 * kTileLanes) || (job.groups > 1 && !outputs_last))
+    return false;
+  const double windows = depth * pixels + (outputs_last ? depth * outputs : 0);
+  const double transposes = (inputs + outputs) * pixels + (outputs_last ? 0 : 2 * depth * outputs);
+  return transposes < windows;
+}
+
 Lanes ChooseLanes(const Correlation& job) {
   const int64_t outputs = job.y.dims[1] / job.groups;
   const bool last = IsChannelsLast(job.y);
   const bool long_rows = job.slides[2].stride == 1 && job.y.dims[4] >= 3 * kFewestLanes;
   if (IsDepthwise(job) && (last || !long_rows)) return Lanes::kGroups;
   if (outputs <= 2 && long_rows) return Lanes::kOneRow;
-  const int64_t pixels = job.y.size() / job.y.dims[1];
   const bool channels =
-      last ? outputs >= std::min(pixels, kFewestLanes)
-           : pixels < kFewestLanes && outputs > pixels && job.kernel.strides[0] == 1;
+      last ? outputs >= std::min(Pixels(job), kFewestLanes) : RepaysTransposing(job);
   return channels ? Lanes::kChannels : Lanes::kPixels;
 }
 
 void CorrelatePiece(const Correlation& job, int64_t group_step, Lanes lanes, bool parallel) {
   const bool dense = lanes == Lanes::kGroups || lanes == Lanes::kOneRow;
-  const bool last = lanes == Lanes::kGroups || (lanes == Lanes::kChannels && IsChannelsLast(job.x));
-  const Order& order = last ? kChannelsLast : kChannelsFirst;
+  const Order& order =
+      lanes == Lanes::kGroups || lanes == Lanes::kChannels ? kChannelsLast : kChannelsFirst;
   std::optional<Repacked> input, output;
-  const View x = Padded(job, order, lanes != Lanes::kChannels, input);
-  const View y = Serves(job.y, order, dense) ? job.y : output.emplace(job.y, order).view;
+  const View x =
+      Padded(job, order, lanes != Lanes::kChannels || job.kernel.dims[1] >= kFewestLanes, input);
+  const View y =
+      Serves(job.y, order, lanes != Lanes::kPixels) ? job.y : output.emplace(job.y, order).view;
   Nest nest(job, x, job.kernel, group_step, y);
 
   Contraction sum{.a = Floats(x),
@@ -190,10 +208,18 @@ void CorrelatePiece(const Correlation& job, int64_t group_step, Lanes lanes, boo
 }
 
 // The kernel is float32. Those of two neighbouring groups lie `group_step` apart.
-void CorrelateGroups(const Correlation& job, int64_t group_step) {
+void CorrelateGroups(Correlation job, int64_t group_step) {
   const Lanes lanes = ChooseLanes(job);
+  std::optional<Repacked> kernel;
+  if (lanes == Lanes::kChannels && job.groups == 1 && Pixels(job) >= kFewestPixels) {
+    job.kernel = AsFloats(job.kernel, kOutputsLast, true, kernel);
+  }
+  // Threads that each have pieces of their own never wait for one another.
+  const int64_t shares = std::min<int64_t>(4 * ThreadCount(), Pixels(job) / kFewestPixels);
+  const bool shared = shares >= 2 * ThreadCount() && Pixels(job) * job.kernel.size() >= 16 * kGrain;
+  const int64_t most = std::max(kPieceElements, job.kernel.size() / 4);
   std::vector<Correlation> pieces;
-  Split(job, std::max(kPieceElements, job.kernel.size() / 4), pieces);
+  Split(job, shared ? std::min(most, 3 * PaddedSize(job) / (2 * shares)) : most, pieces);
   if (std::ssize(pieces) >= 2 * ThreadCount()) {
     return ParallelEach(pieces.size(),
                         [&](int64_t i) { CorrelatePiece(pieces[i], group_step, lanes, false); });
@@ -240,7 +266,7 @@ void AddKernelGradient(const Correlation& job, const View& total, bool accumulat
   const Order& order = depthwise || IsChannelsLast(job.x) ? kChannelsLast : kChannelsFirst;
   std::optional<Repacked> input, output;
   const View x = Padded(job, order, depthwise, input);
-  const View y = AsFloats(job.y, kChannelsLast, true, output);
+  const View y = AsFloats(job.y, kChannelsLast, depthwise, output);
   const Nest nest(job, x, total, total.dims[0] / job.groups * total.strides[0], y);
   Contraction sum{Floats(x),     Floats(y),   Floats(total), {},      nest.taps,
                   {nest.groups}, nest.pixels, accumulate,    parallel};
@@ -269,7 +295,7 @@ void InputGradient(const Correlation& forward) {
 
 void KernelGradient(const Correlation& job) {
   // A small kernel has too few elements to share out, so each thread sums a share of the pixels.
-  const int64_t size = job.kernel.size(), products = size * (job.y.size() / job.y.dims[1]);
+  const int64_t size = job.kernel.size(), products = size * Pixels(job);
   const int64_t threads = size <= kPieceElements && products >= 16 * kGrain ? ThreadCount() : 1;
   std::vector<Correlation> pieces;
   const int64_t even_share = (PaddedSize(job) + threads - 1) / threads;

@@ -1,7 +1,5 @@
 #include "simulator/products/loops.h"
 
-#include "simulator/arrays/numeric.h"
-
 namespace sim {
 
 Loops Merged(const Loops& loops) {
@@ -21,16 +19,22 @@ Loops Merged(const Loops& loops) {
 
 void Offsets(const Loops& loops, int64_t Loop::* step, int64_t first, int64_t count, int64_t* out) {
   if (loops.empty()) return void(*out = 0);
-  const int64_t inner = loops.back().count, stride = loops.back().*step;
-  for (int64_t done = 0, length; done < count; done += length) {
-    int64_t offset = 0, rest = first + done;
-    for (auto loop = loops.rbegin(); loop != loops.rend(); rest /= loop++->count) {
-      offset += rest % loop->count * (*loop).*step;
+  const int last = loops.size() - 1;
+  int64_t index[kMostLoops], offset = 0;
+  for (int i = last; i >= 0; first /= loops[i--].count) {
+    index[i] = first % loops[i].count;
+    offset += index[i] * loops[i].*step;
+  }
+  const int64_t inner = loops[last].count, stride = loops[last].*step;
+  for (int64_t start = index[last]; count > 0; start = 0) {
+    const int64_t length = std::min(count, inner - start);
+    for (int64_t i = 0; i < length; ++i) out[i] = offset + i * stride;
+    out += length, count -= length, offset -= start * stride;
+    for (int i = last - 1; i >= 0; index[i--] = 0) {
+      offset += loops[i].*step;
+      if (++index[i] < loops[i].count) break;
+      offset -= loops[i].count * loops[i].*step;
     }
-    length = std::min(count - done, inner - (first + done) % inner);
-    Vectorised([=] {
-      for (int64_t i = 0; i < length; ++i) out[done + i] = offset + i * stride;
-    });
   }
 }
 

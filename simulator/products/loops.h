@@ -13,6 +13,7 @@ struct Loop {
 };
 
 using Loops = std::vector<Loop>;  // The outermost first.
+inline constexpr int kMostLoops = 8;
 
 inline int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

@@ -35,8 +35,12 @@ void Attend(const Attention& job, const Attended& out);
 void PullBackAttention(const Attention& job, const Attended& result, const View& dy, const View& dq,
                        const View& dk, const View& dv);
 
+// The card's kernel for decoding hides with this, so that a lower score loses to a hidden one.
+inline constexpr float kHiddenInDecode = -1e12f;
+
 // For one query in each head, with no bias and no band. It reads k and v where they lie. The mask
-// is the same for all heads, and features are adjacent.
-void AttendOnce(Attention job, const View& y);
+// is the same for all heads, and its keys and all features are adjacent. A hidden key has the score
+// `hidden`. The statistics may be without data.
+void AttendOnce(Attention job, const Attended& out, float hidden);
 
 }  // namespace sim

@@ -72,9 +72,19 @@ void AttendPanel(const Panel& panel, const PackedHeads& keys, const PackedHeads&
   StoreStatistic(panel.RowsOf(out.total), softmax.total);
 }
 
+// A lone query would fill only one lane of a panel.
+bool SuitsDecoding(const Attention& job) {
+  const View& mask = job.mask;
+  const bool plain_mask = !mask.data || (mask.strides[1] == 0 && mask.strides[3] == 1);
+  const bool sees_all = job.band.before >= 0 && job.band.after >= job.k.dims[2] - 1;
+  return job.q.dims[2] == 1 && !job.bias.data && plain_mask && sees_all && job.k.strides[3] == 1 &&
+         job.v.strides[3] == 1;
+}
+
 }  // namespace
 
 void Attend(const Attention& job, const Attended& out) {
+  if (SuitsDecoding(job)) return AttendOnce(job, out, kHiddenScore);
   const BlockProducts products(job.q.type);
   const PackedHeads keys(job.k, products), values(job.v, products);
   ParallelEach(job.q.size(0, 2) * Panel::CountInHead(job),

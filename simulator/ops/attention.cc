@@ -370,7 +370,7 @@ aclnnStatus aclnnIncreFlashAttentionV4GetWorkspaceSize(
     }
     return [=](Views t) {
       AttendOnce({order(t[0]), order(t[1]), order(t[2]), {}, t[3], static_cast<float>(scale)},
-                 order(t[4]));
+                 {order(t[4]), {}, {}}, kHiddenInDecode);
     };
   };
   return Prepare(__func__, {q, k, v, Optional(mask), y}, size, executor, check,

@@ -103,6 +103,11 @@ CASES = {
     "plain": Case(),
     "heads first": Case(layout="BNSD", scale=-0.2),
     "one of each": Case(1, 2, heads=1, key_heads=1, width=1),
+    "one query": Case(1, 301, heads=6, key_heads=1, width=23, value_width=10),
+    "one query with a mask": Case(1, 301, layout="BNSD", mask=flags(2, 1, 1, 301)),
+    "one query past hidden keys": Case(1, 301, mask=np.arange(301)[None] < 270),
+    "one query in a window": Case(1, 301, mode=4, band=(37, 0)),
+    "one causal query": Case(1, 301, mode=3),
     "many heads of keys": Case(17, 9, heads=6, key_heads=6, width=72),
     "a ragged head": Case(width=23, key_heads=1),
     "narrow values": Case(width=40, value_width=10),
@@ -151,6 +156,12 @@ def test_a_query_that_sees_nothing_is_poisoned(card, case):
     results = call(card, *case.forward())
     assert np.isnan(results[2][:, :2]).all() and np.isfinite(results[2][:, 2:]).all()
     assert all(np.isnan(x).any() for x in call(card, *case.backward(*results)))
+
+
+def test_a_lone_query_that_sees_nothing_is_poisoned(card):
+    mask = np.arange(200) >= [[[[0]]], [[[3]]]]
+    for result in call(card, *Case(1, 200, mask=mask).forward()):
+        assert np.isnan(result[0]).all() and np.isfinite(result[1]).all()
 
 
 REFUSALS = {

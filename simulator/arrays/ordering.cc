@@ -14,6 +14,7 @@ namespace sim {
 namespace {
 
 constexpr int64_t kShortRow = 192;
+constexpr int kMostBits = 11;  // In a digit.
 
 // A key's place is the number of keys that go before it. That is quadratic, but has no branches.
 template <class Key>
@@ -48,7 +49,9 @@ class RadixSorter {
   RadixSorter(int64_t length, int64_t pieces)
       : length_(length),
         pieces_(pieces),
-        most_bits_(length < 2048 ? 8 : 11),
+        most_bits_(length < 2048 ? 8 : kMostBits),
+        leading_bits_(std::clamp<int>(std::bit_width<uint64_t>(length), 8, kMostBits)),
+        spread_out_(length <= 4 << kMostBits),
         entries_(2 * length * sizeof(Entry)),
         counts_(pieces << most_bits_) {}
 
@@ -62,6 +65,10 @@ class RadixSorter {
     });
     if (varying == 0) return std::iota(order, order + length_, 0);
     const int low = std::countr_zero(varying), span = std::bit_width(varying) - low;
+    if (span > 2 * leading_bits_ && spread_out_) {
+      // The next rows are likely to be as this one.
+      if ((spread_out_ = SortByLeadingBits(keys, order, low + span))) return;
+    }
     const int passes = std::max((span + most_bits_ - 1) / most_bits_, 2);
     const int bits = (span + passes - 1) / passes;
 
@@ -86,6 +93,54 @@ class RadixSorter {
     Bits key;
     uint32_t position;
   };
+
+  // Sorts by the two digits below bit `end`, and then inserts the few keys that those do not tell
+  // apart. If they are many, it gives up and leaves the keys as they were.
+  bool SortByLeadingBits(Key* keys, int64_t* order, int end) {
+    const int high = end - leading_bits_, low = high - leading_bits_;
+    const uint32_t length = length_, mask = (1 << leading_bits_) - 1;
+    Entry *const by_low = entries_.as<Entry>(), *const sorted = by_low + length;
+    bool done = false;
+    Vectorised([=, &done] {
+      // One word counts both digits, so that one running sum serves both.
+      uint32_t counts[1 << kMostBits];
+      uint16_t lows[1 << kMostBits], highs[1 << kMostBits];
+      std::fill_n(counts, mask + 1, 0);
+      for (uint32_t i = 0; i < length; ++i) {
+        const Bits key = keys[i] ^ kSign;
+        counts[key >> low & mask] += 1, counts[key >> high & mask] += 1 << 16;
+      }
+      std::exclusive_scan(counts, counts + mask + 1, counts, 0u);
+      for (uint32_t i = 0; i <= mask; ++i) lows[i] = counts[i], highs[i] = counts[i] >> 16;
+      for (uint32_t i = 0; i < length; ++i) {
+        const Bits key = keys[i] ^ kSign;
+        by_low[lows[key >> low & mask]++] = {key, i};
+      }
+      for (uint32_t i = 0; i < length; ++i)
+        sorted[highs[by_low[i].key >> high & mask]++] = by_low[i];
+      if (!Insert(sorted, length, 2 * length)) return;
+      for (uint32_t i = 0; i < length; ++i) {
+        keys[i] = sorted[i].key ^ kSign;
+        order[i] = sorted[i].position;
+      }
+      done = true;
+    });
+    return done;
+  }
+
+  // An insertion sort. Returns whether `moves` were enough.
+  static bool Insert(Entry* entries, int64_t length, int64_t moves) {
+    for (int64_t i = 1; i < length; ++i) {
+      if (entries[i - 1].key <= entries[i].key) [[likely]]
+        continue;
+      const Entry entry = entries[i];
+      int64_t j = i;
+      for (; j > 0 && entries[j - 1].key > entry.key; --j) entries[j] = entries[j - 1];
+      entries[j] = entry;
+      if ((moves -= i - j) < 0) return false;
+    }
+    return true;
+  }
 
   template <class Body>
   void EachPiece(const Body& body) {
@@ -125,7 +180,8 @@ class RadixSorter {
   }
 
   const int64_t length_, pieces_;
-  const int most_bits_;
+  const int most_bits_, leading_bits_;
+  bool spread_out_;  // Whether the leading bits are expected to tell most keys apart.
   Scratch entries_;
   std::vector<uint32_t> counts_;
 };

@@ -65,7 +65,8 @@ void ReverseTies(const Key* keys, int64_t* order, int64_t rows, int64_t length) 
 }
 
 template <class T>
-void Sort(Coding<T> coding, bool stable, const View& self, const View& values, const View& order) {
+void SortBand(Coding<T> coding, bool stable, const View& self, const View& values,
+              const View& order) {
   using Key = Coding<T>::Key;
   const int64_t length = RowLength(self), rows = self.size() / length;
   const Scratch keys(self.size() * sizeof(Key));
@@ -76,6 +77,21 @@ void Sort(Coding<T> coding, bool stable, const View& self, const View& values, c
   SortRows(keys.as<Key>(), origins.as<int64_t>(), rows, length);
   if (!stable) ReverseTies(keys.as<Key>(), origins.as<int64_t>(), rows, length);
   Map<T, Key>([=](Key key) { return coding.Decode(key); }, values, {&coded, 1});
+}
+
+// In bands, so that the keys stay in the cache from their coding to their decoding.
+template <class T>
+void Sort(Coding<T> coding, bool stable, const View& self, const View& values, const View& order) {
+  const int64_t count = self.dims[0], band = std::max<int64_t>(kGrain / 2 * count / self.size(), 1);
+  if (self.rank == 1 || count < 2 * ThreadCount() * band) {
+    return SortBand(coding, stable, self, values, order);
+  }
+  ParallelEach((count + band - 1) / band, [&](int64_t i) {
+    const auto part = [&](const View& x) {
+      return x.Slice(0, i * band, std::min(band, count - i * band));
+    };
+    SortBand(coding, stable, part(self), part(values), part(order));
+  });
 }
 
 // Which of equal elements are taken, and in what order, is unspecified. Here the last comes first.

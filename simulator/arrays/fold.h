@@ -62,15 +62,20 @@ auto Fold(int64_t length, Element element) {
   T result = Op::template kIdentity<T>;
   int64_t i = 0;
   if (length >= kLanes) {
-    T lanes[kLanes];
-    std::fill_n(lanes, kLanes, result);
-    for (; i + kLanes <= length; i += kLanes) {
+    // A loop over one vector becomes one instruction, and then its array can stay in a register.
+    T lanes[kVector], second[kVector], third[kVector], fourth[kVector];
+    for (int k = 0; k < kVector; ++k) lanes[k] = second[k] = third[k] = fourth[k] = result;
+    const auto absorb = [=](T(&into)[kVector], int64_t first) {
 #pragma GCC unroll 1
-      for (int k = 0; k < kLanes; ++k) lanes[k] = Op::Of(lanes[k], element(i + k));
+      for (int k = 0; k < kVector; ++k) into[k] = Op::Of(into[k], element(first + k));
+    };
+    for (; i + kLanes <= length; i += kLanes) {
+      absorb(lanes, i), absorb(second, i + 8), absorb(third, i + 16), absorb(fourth, i + 24);
     }
+    for (; i + kVector <= length; i += kVector) absorb(lanes, i);
 #pragma GCC unroll 1
     for (int k = 0; k < kVector; ++k) {
-      lanes[k] = Op::Of(Op::Of(lanes[k], lanes[k + 8]), Op::Of(lanes[k + 16], lanes[k + 24]));
+      lanes[k] = Op::Of(Op::Of(lanes[k], second[k]), Op::Of(third[k], fourth[k]));
     }
     for (int k = 0; k < 4; ++k) lanes[k] = Op::Of(lanes[k], lanes[k + 4]);
     result = Op::Of(Op::Of(lanes[0], lanes[2]), Op::Of(lanes[1], lanes[3]));

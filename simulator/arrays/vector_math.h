@@ -2,6 +2,7 @@
 // Each is within a few units in the last place.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -18,20 +19,19 @@ float Polynomial(float x, float c0, Rest... rest) {
   }
 }
 
-inline float PowerOfTwo(int32_t n) { return std::bit_cast<float>((n + 127) << 23); }
-
 // (e^r - 1) for |r| <= ln(2) / 2, by Taylor's series.
 inline float Expm1Near0(float r) {
   return r + r * r * Polynomial(r, 1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f);
 }
 
 inline float Exp(float x) {
-  const float bounded = x > 89.f ? 89.f : x > -104.f ? x : -104.f;
-  const float whole = (bounded * 1.44269504f + 0x1.8p23f) - 0x1.8p23f;
+  const float bounded = std::min(std::max(x, -104.f), 89.f);  // NaN stays NaN.
+  const float shifted = bounded * 1.44269504f + 0x1.8p23f, whole = shifted - 0x1.8p23f;
   const float r = (bounded - whole * 0.693359375f) + whole * 2.12194440e-4f;
-  const int32_t n = whole;  // Scaling in two steps reaches both the subnormals and infinity.
-  const float y = (1 + Expm1Near0(r)) * PowerOfTwo(n >> 1) * PowerOfTwo(n - (n >> 1));
-  return x != x ? x : y;
+  // The low bits of `shifted` are `whole`. Scaling in two steps reaches subnormals and infinity.
+  const uint32_t exponents = std::bit_cast<uint32_t>(shifted) + 2 * 127, first = exponents / 2;
+  return (1 + Expm1Near0(r)) * std::bit_cast<float>(first << 23) *
+         std::bit_cast<float>((exponents - first) << 23);
 }
 
 inline float Log(float x) {

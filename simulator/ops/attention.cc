@@ -219,17 +219,17 @@ struct Unmodelled {
   Ints prefix, query_start = nullptr, key_start = nullptr;
 };
 
-struct Forward {
+struct ForwardOutputs {
   Out greatest, total, weights, y;
 };
 
-struct Backward {
+struct BackwardTensors {
   In dy, weights;
   Out dq, dk, dv, dbias;
 };
 
 aclnnStatus PrepareAttention(const char* name, const TrainingCall& call, Unmodelled rest,
-                             Forward out, uint64_t* size, aclOpExecutor** executor) {
+                             ForwardOutputs out, uint64_t* size, aclOpExecutor** executor) {
   const std::vector<Operand> operands{call.q,
                                       call.k,
                                       call.v,
@@ -253,7 +253,7 @@ aclnnStatus PrepareAttention(const char* name, const TrainingCall& call, Unmodel
 }
 
 aclnnStatus PrepareGradient(const char* name, const TrainingCall& call, Unmodelled rest,
-                            Backward own, uint64_t* size, aclOpExecutor** executor) {
+                            BackwardTensors own, uint64_t* size, aclOpExecutor** executor) {
   const std::vector<Operand> operands{call.q,
                                       call.k,
                                       call.v,

@@ -1,30 +1,44 @@
 #include "simulator/arrays/transpose.h"
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "simulator/arrays/vectors.h"
 
 namespace sim {
 namespace {
 
-template <int Side, class T>
-void TransposeSquare(T* to, int64_t to_step, const T* from, int64_t from_step) {
-  if constexpr (sizeof(T) == sizeof(float)) {
-    using V = typename Vector<Side>::Type;
-    V square[Side];
+// Each round zips the first half of the vectors with the second, which moves one bit of an
+// element's index from its row to its column.
+template <class V, size_t... I>
+void TransposeByZipping(V (&square)[sizeof...(I)], std::index_sequence<I...>) {
+  constexpr size_t kSide = sizeof...(I), kHalf = kSide / 2;
+#pragma GCC unroll 4
+  for (size_t round = 1; round < kSide; round *= 2) {
+    const V before[] = {square[I]...};
 #pragma GCC unroll 8
-    for (int j = 0; j < Side; ++j) square[j] = *reinterpret_cast<const V*>(from + j * from_step);
-    Transpose(square);
-#pragma GCC unroll 8
-    for (int i = 0; i < Side; ++i) *reinterpret_cast<V*>(to + i * to_step) = square[i];
-  } else {
-    T square[Side][Side];
-    for (int j = 0; j < Side; ++j) std::memcpy(square[j], from + j * from_step, sizeof square[j]);
-    for (int i = 0; i < Side; ++i) {
-      for (int j = 0; j < Side; ++j) to[i * to_step + j] = square[j][i];
+    for (size_t i = 0; i < kHalf; ++i) {
+      const V &a = before[i], &b = before[i + kHalf];
+      square[2 * i] = __builtin_shufflevector(a, b, (I / 2 + I % 2 * kSide)...);
+      square[2 * i + 1] = __builtin_shufflevector(a, b, (kHalf + I / 2 + I % 2 * kSide)...);
     }
   }
+}
+
+template <int Side, class T>
+void TransposeSquare(T* to, int64_t to_step, const T* from, int64_t from_step) {
+  typedef std::conditional_t<sizeof(T) == sizeof(float), float, T> Lane;
+  typedef Lane V __attribute__((vector_size(Side * sizeof(T)), aligned(sizeof(T)), may_alias));
+  V square[Side];
+#pragma GCC unroll 16
+  for (int j = 0; j < Side; ++j) square[j] = *reinterpret_cast<const V*>(from + j * from_step);
+  if constexpr (sizeof(V) == sizeof(Eight)) {
+    Transpose(square);
+  } else {
+    TransposeByZipping(square, std::make_index_sequence<Side>());
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Side; ++i) *reinterpret_cast<V*>(to + i * to_step) = square[i];
 }
 
 // The last square along each axis overlaps the one before it.
@@ -48,22 +62,25 @@ template <class T>
 void Transpose(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t rows,
                int64_t columns) {
   const int64_t side = std::min(rows, columns);
-  if constexpr (sizeof(T) != sizeof(float)) {
-    if (side >= 16) return TransposeInSquares<16>(to, to_step, from, from_step, rows, columns);
-  } else {
 #if defined(__x86_64__)
+  if constexpr (sizeof(T) == sizeof(float)) {
     if (side >= 8 && HasAvx2()) {
       return WithAvx2([=] { TransposeInSquares<8>(to, to_step, from, from_step, rows, columns); });
     }
+  }
 #endif
-    if (side >= 4) return TransposeInSquares<4>(to, to_step, from, from_step, rows, columns);
+  if constexpr (constexpr int kSide = 16 / sizeof(T); kSide > 1) {
+    if (side >= kSide)
+      return TransposeInSquares<kSide>(to, to_step, from, from_step, rows, columns);
   }
   if (columns < rows) {
     for (int64_t j = 0; j < columns; ++j) {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < rows; ++i) to[i * to_step + j] = from[j * from_step + i];
     }
   } else {
     for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
       for (int64_t j = 0; j < columns; ++j) to[i * to_step + j] = from[j * from_step + i];
     }
   }

@@ -10,7 +10,7 @@ template <class T>
 void Transpose(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t rows,
                int64_t columns);
 
-// A band of so many rows uses whole cache lines of `from`.
+// A band of so many rows uses whole cache lines of a `from` of float32.
 inline constexpr int64_t kTransposedRows = 16;
 
 }  // namespace sim

@@ -16,7 +16,6 @@ struct Vector {
   typedef float Type __attribute__((vector_size(4 * Lanes), aligned(4), may_alias));
 };
 
-using Four = Vector<4>::Type;
 using Eight = Vector<8>::Type;
 
 enum class Bfloat16Bits : uint16_t {};
@@ -68,18 +67,6 @@ inline void Load(Eight& to, const Float16Bits* from) {
   for (int i = 0; i < 8; ++i) to[i] = std::bit_cast<__fp16>(from[i]);
 }
 #endif
-
-inline void Transpose(Four (&v)[4]) {
-  Four t[4];
-  for (int i = 0; i < 4; i += 2) {
-    t[i] = __builtin_shufflevector(v[i], v[i + 1], 0, 4, 1, 5);
-    t[i + 1] = __builtin_shufflevector(v[i], v[i + 1], 2, 6, 3, 7);
-  }
-  for (int i = 0; i < 2; ++i) {
-    v[2 * i] = __builtin_shufflevector(t[i], t[i + 2], 0, 1, 4, 5);
-    v[2 * i + 1] = __builtin_shufflevector(t[i], t[i + 2], 2, 3, 6, 7);
-  }
-}
 
 inline void Transpose(Eight (&v)[8]) {
   Eight t[8];

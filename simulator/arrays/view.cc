@@ -64,8 +64,11 @@ void CopyRun(T* to, int64_t to_step, const T* from, int64_t from_step, int64_t l
     if (bytes > 128) return void(std::memcpy(to, from, bytes));
     CopyFewBytes(reinterpret_cast<char*>(to), reinterpret_cast<const char*>(from), bytes);
   } else if (to_step == 1 && from_step == 0) {
-    std::fill_n(to, length, *from);
+    const T value = *from;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < length; ++i) to[i] = value;
   } else {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < length; ++i) to[i * to_step] = from[i * from_step];
   }
 }
@@ -243,7 +246,8 @@ void Copy(const View& destination, const View& source) {
     }
     return WithBits(to.type, [&]<class T>(T) { CopyTransposing<T>(to, from); });
   }
-  if (last > 0 && to.size(last - 1, to.rank) >= 64) {
+  // Finding a block takes some divisions, which a small one does not repay.
+  if (last == 1 || (last > 1 && to.size(last - 1, to.rank) >= 512)) {
     return WithBits(to.type, [&]<class T>(T) { CopyRows<T>(to, from); });
   }
   const int64_t element = SizeOf(to.type);

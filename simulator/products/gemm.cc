@@ -46,7 +46,7 @@ void SumGemmTile(const Tile& tile) {
   V* panel = reinterpret_cast<V*>(tile.panel);
   const float* source = tile.b.data;
   const int64_t step = tile.b.step;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (const float *a = tile.a, *end = a + tile.depth; a < end; ++a) {
     V b[Vectors];
 #pragma GCC unroll 4

@@ -10,9 +10,7 @@
 namespace sim {
 namespace {
 
-// Rows that are short or strided fill vectors badly. So this many planes are transposed into the
-// channels of one, if that fits in the cache.
-constexpr int64_t kBundle = 16, kLargestBundled = 1 << 16;
+constexpr int64_t kLargestBundled = 1 << 16;  // The bundle of larger planes would leave the cache.
 
 bool AreBundled(const Windows& w) {
   const bool long_rows = w.stride[2] == 1 && w.out[2] >= 4 * kBundle;

@@ -8,6 +8,10 @@ namespace sim {
 
 using Triple = std::array<int64_t, 3>;
 
+// Rows that are short or strided fill vectors badly. So this many planes are transposed into the
+// channels of one.
+inline constexpr int64_t kBundle = 16;
+
 // Windows over arrays of the shape [planes, depth, height, width, channels].
 struct Windows {
   int64_t in_plane() const { return in[0] * in[1] * in[2]; }

@@ -3,6 +3,7 @@
 #include "simulator/abi/operator.h"
 #include "simulator/arrays/dense.h"
 #include "simulator/arrays/windows.h"
+#include "simulator/threads/pool.h"
 
 namespace sim {
 namespace {
@@ -46,9 +47,28 @@ class Pooling : public Windows {
     planes = whole->size(0, first) / channels;
   }
 
-  // A tensor with its axes in the order of the dense arrays.
-  View Arrange(const View& view) const {
-    return channels > 1 ? view.Permute(std::array{0, 2, 3, 4, 1}) : view;
+  // Calls `body(windows, tensors)` on bands of the first axis, so that what is widened
+  // stays in the cache. The tensors' axes are in the order of the dense arrays.
+  template <class Body>
+  void ForEachBand(Views tensors, Body body) const {
+    const int64_t count = tensors[0].dims[0], planes_in_each = planes / count;
+    const int64_t least = std::max(kBundle, kGrain / (in_plane() * channels));
+    const int64_t band =
+        (least + kBundle * planes_in_each - 1) / (kBundle * planes_in_each) * kBundle;
+    const bool widens = kHalves.Has(tensors[0].type);
+    const int64_t bands =
+        widens && count >= 2 * ThreadCount() * band ? (count + band - 1) / band : 1;
+    ParallelEach(bands, [&](int64_t i) {
+      const int64_t length = i + 1 < bands ? band : count - i * band;
+      std::vector<View> parts;
+      for (const View& tensor : tensors) {
+        const View part = tensor.Slice(0, i * band, length);
+        parts.push_back(channels > 1 ? part.Permute(std::array{0, 2, 3, 4, 1}) : part);
+      }
+      Windows windows = *this;
+      windows.planes = length * planes_in_each;
+      body(windows, parts);
+    });
   }
 
   // Whether a card averages with the channels last, and so transposes there and back.
@@ -87,9 +107,11 @@ aclnnStatus aclnnAvgPool3dGetWorkspaceSize(In self, Ints kernel, Ints stride, In
   const auto check = [&] {
     const Pooling windows(self, out, kernel, stride, padding, ceil_mode);
     return [windows, divisor = Divisor(divisor_override)](Views t) {
-      const DenseInput input(windows.Arrange(t[0]));
-      const DenseOutput output(windows.Arrange(t[1]));
-      Average(windows, input.as<float>(), divisor, output.as<float>());
+      windows.ForEachBand(t, [=](const Windows& band, Views t) {
+        const DenseInput input(t[0]);
+        const DenseOutput output(t[1]);
+        Average(band, input.as<float>(), divisor, output.as<float>());
+      });
     };
   };
   const auto inner = [&](InnerKernels& kernels) {
@@ -109,9 +131,11 @@ aclnnStatus aclnnAvgPool3dBackwardGetWorkspaceSize(In grad_output, In self, Ints
     RequireSameType(self, out);
     RequireShape(self, out->shape());
     return [windows, divisor = Divisor(divisor_override)](Views t) {
-      const DenseInput input(windows.Arrange(t[0]));
-      const DenseOutput output(windows.Arrange(t[2]));
-      PullBackAverage(windows, input.as<float>(), divisor, output.as<float>());
+      windows.ForEachBand(t, [=](const Windows& band, Views t) {
+        const DenseInput input(t[0]);
+        const DenseOutput output(t[2]);
+        PullBackAverage(band, input.as<float>(), divisor, output.as<float>());
+      });
     };
   };
   const auto inner = [&](InnerKernels& kernels) {
@@ -132,9 +156,11 @@ aclnnStatus aclnnMaxPool3dWithArgmaxGetWorkspaceSize(In self, Ints kernel, Ints 
     const Pooling windows(self, out, kernel, stride, padding, ceil_mode);
     RequirePositions(windows, indices, out, dilation);
     return [windows](Views t) {
-      const DenseInput input(windows.Arrange(t[0]));
-      const DenseOutput values(windows.Arrange(t[1])), positions(windows.Arrange(t[2]));
-      Maximise(windows, input.as<float>(), values.as<float>(), positions.as<int32_t>());
+      windows.ForEachBand(t, [](const Windows& band, Views t) {
+        const DenseInput input(t[0]);
+        const DenseOutput values(t[1]), positions(t[2]);
+        Maximise(band, input.as<float>(), values.as<float>(), positions.as<int32_t>());
+      });
     };
   };
   return Prepare(__func__, {self, out, indices}, size, executor, check,
@@ -152,9 +178,11 @@ aclnnStatus aclnnMaxPool3dWithArgmaxBackwardGetWorkspaceSize(In grad_output, In 
     RequireSameType(self, out);
     RequireShape(self, out->shape());
     return [windows](Views t) {
-      const DenseInput input(windows.Arrange(t[0])), positions(windows.Arrange(t[2]));
-      const DenseOutput output(windows.Arrange(t[3]));
-      PullBackMaximum(windows, input.as<float>(), positions.as<int32_t>(), output.as<float>());
+      windows.ForEachBand(t, [](const Windows& band, Views t) {
+        const DenseInput input(t[0]), positions(t[2]);
+        const DenseOutput output(t[3]);
+        PullBackMaximum(band, input.as<float>(), positions.as<int32_t>(), output.as<float>());
+      });
     };
   };
   return Prepare(__func__, {grad_output, self, indices, out}, size, executor, check,

@@ -14,7 +14,7 @@ functional = torch.nn.functional
 CASES = {
     "a few planes": ((3, 1, 1, 9, 41), [1, 2, 3], [1, 1, 2], [0, 1, 1], False),
     "half a bundle": ((9, 1, 1, 7, 7), [1, 2, 2], [1, 2, 2], [0], True),
-    "bundles and a tail": ((131, 1, 1, 23, 29), [1, 3, 3], [1, 2, 2], [0, 1, 1], False),
+    "bundles and a tail": ((331, 1, 1, 23, 29), [1, 3, 3], [1, 2, 2], [0, 1, 1], False),
     "one window": ((17, 1, 1, 3, 5), [1, 3, 5], [1], [0], False),
     "gaps": ((5, 7, 1, 11, 13), [1, 2, 1], [1, 3, 4], [0], False),
     "volumes": ((2, 11, 5, 6, 7), [3, 2, 4], [2, 1, 3], [1, 0, 2], True),

@@ -84,6 +84,21 @@ auto Fold(int64_t length, Element element) {
   return result;
 }
 
+// Calls `body(i)`, which writes only element i of its results, for each i of the row at `x`.
+// Meanwhile it prefetches the next row, whose first pass would have nothing to do but wait.
+template <class Body>
+void AlongRow(const float* x, int64_t length, Body body) {
+  constexpr int64_t kLine = 16, kStretch = 4 * kLine;
+  int64_t first = 0;
+  for (; first + kStretch <= length; first += kStretch) {
+    for (int64_t i = 0; i < kStretch; i += kLine) __builtin_prefetch(x + length + first + i);
+#pragma GCC ivdep
+    for (int64_t i = 0; i < kStretch; ++i) body(first + i);
+  }
+#pragma GCC ivdep
+  for (int64_t i = first; i < length; ++i) body(i);
+}
+
 // As `Fold<Sum>`, in segments, so that the rounding error stays small however long the row.
 template <class Element>
 float Total(int64_t length, Element element) {

@@ -14,6 +14,22 @@ using TileLoop = void (*)(int64_t count, void* out, const void* const* in, const
 void MapTiles(TileLoop loop, const void* context, const View& out, std::span<const View> in,
               bool widen = true);
 
+// Marks a function whose arithmetic outweighs its memory, so that the widest vectors pay.
+template <class Function>
+struct Costly : Function {};
+template <class Function>
+Costly(Function) -> Costly<Function>;
+
+template <class Function, class Loop>
+void RunVectorised(const Function&, Loop loop) {
+  Vectorised(loop);
+}
+
+template <class Function, class Loop>
+void RunVectorised(const Costly<Function>&, Loop loop) {
+  WidelyVectorised(loop);
+}
+
 template <class Result, class Function, class... Ts>
 struct MapLoop {
   template <size_t... I>
@@ -23,7 +39,7 @@ struct MapLoop {
   }
 
   static void Over(int64_t count, Result* to, Function function, const Ts*... from) {
-    Vectorised([=] {
+    RunVectorised(function, [=] {
 #pragma GCC ivdep  // An input is either apart from the output, or the very same array.
       for (int64_t i = 0; i < count; ++i) to[i] = function(from[i]...);
     });

@@ -28,7 +28,7 @@ struct NearlyNormal {
 
 template <class Curve>
 void Forward(Views t) {
-  Map<float, float>([](float x) { return x * Curve::Gate(x); }, t[1], t.first(1));
+  Map<float, float>(Costly{[](float x) { return x * Curve::Gate(x); }}, t[1], t.first(1));
 }
 
 template <class Curve>
@@ -37,7 +37,7 @@ void Backward(Views t) {
     const float gate = Curve::Gate(x);
     return cotangent * (gate + x * Curve::Slope(x, gate));
   };
-  Map<float, float, float>(pull_back, t[2], t.first(2));
+  Map<float, float, float>(Costly{pull_back}, t[2], t.first(2));
 }
 
 // The gate and the value of a gated linear unit.

@@ -54,7 +54,7 @@ void Normalise(const Normalisation& t, int64_t n, float epsilon, bool centred) {
         const float mean = centred ? Total(n, [=](int64_t i) { return x[i]; }) / n : 0;
         const float squares = Total(n, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
         const float rstd = 1 / std::sqrt(squares / n + epsilon);
-        for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * w[i] + b[i];
+        AlongRow(x, n, [=](int64_t i) { y[i] = (x[i] - mean) * rstd * w[i] + b[i]; });
         means[row] = mean, rstds[row] = rstd;
       }
     });

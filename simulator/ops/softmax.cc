@@ -9,8 +9,6 @@
 namespace sim {
 namespace {
 
-// A row is worth this many elements of cheap work for each of its own.
-
 View WithLast(const View& view, int axis) {
   std::array<int, kMaxRank> order;
   std::iota(order.begin(), order.end(), 0);
@@ -25,7 +23,7 @@ void EachRow(Row row, int axis, const View& out, const Inputs&... inputs) {
   const DenseOutput result(WithLast(out, axis));
   [&](const auto&... dense) {
     ParallelFor(out.size() / length, kGrain / kRowCost / length, [&](int64_t begin, int64_t end) {
-      Vectorised([=, to = result.as<float>(), ... from = dense.template as<float>()] {
+      WidelyVectorised([=, to = result.as<float>(), ... from = dense.template as<float>()] {
         for (int64_t i = begin; i < end; ++i) row(length, to + i * length, from + i * length...);
       });
     });
@@ -35,7 +33,7 @@ void EachRow(Row row, int axis, const View& out, const Inputs&... inputs) {
 // Fills `y` with exp(x - max(x)), and returns max(x). A NaN that loses here spoils the sum later.
 float Exponentials(int64_t length, float* __restrict y, const float* x) {
   const float greatest = Fold<Greatest>(length, [=](int64_t i) { return x[i]; });
-  for (int64_t i = 0; i < length; ++i) y[i] = math::Exp(x[i] - greatest);
+  AlongRow(x, length, [=](int64_t i) { y[i] = math::Exp(x[i] - greatest); });
   return greatest;
 }
 

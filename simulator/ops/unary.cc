@@ -78,11 +78,16 @@ UNARY(aclnnSin, Sin, kReals, sizeof(T) == 4 ? math::Sine(Angle(x, 1e7), 0) : std
 UNARY(aclnnCos, Cos, kReals, sizeof(T) == 4 ? math::Sine(Angle(x, 1e7), 1) : std::cos(x))
 UNARY(aclnnTan, Tan, kReals, std::tan(Angle(x, 65504)))
 UNARY(aclnnTanh, Tanh, kFloats, math::Tanh(x))
-UNARY(aclnnSigmoid, Sigmoid, kFloats, math::Sigmoid(x))
 UNARY(aclnnErf, Erf, kReals - Types{ACL_BF16}, sizeof(T) == 4 ? math::Erf(x) : std::erf(x))
 UNARY(aclnnIsFinite, IsFinite, kReals, std::fabs(x) < T{INFINITY})
 UNARY(aclnnBitwiseNot, Invert, kIntegers, T(~x))
 UNARY(aclnnLogicalNot, LogicalNot, kBool, x == 0)
+
+aclnnStatus aclnnSigmoidGetWorkspaceSize(In self, Out out, uint64_t* size,
+                                         aclOpExecutor** executor) {
+  return Unary<kFloats>(__func__, "Sigmoid", self, out, size, executor,
+                        Costly{[](float x) { return math::Sigmoid(x); }});
+}
 
 aclnnStatus aclnnClampGetWorkspaceSize(In self, Scalar low, Scalar high, Out out, uint64_t* size,
                                        aclOpExecutor** executor) {

@@ -65,7 +65,21 @@ def test_long_rows_and_many_rows_keep_their_accuracy(card):
     np.testing.assert_allclose([dweight, dbias], [(y * unit).sum(0), y.sum(0)], atol=1e-3)
 
 
+@pytest.mark.parametrize("length", [1, 31, 41, 64, 203])
+def test_rows_with_tails(card, length):
+    x = np.random.default_rng(0).normal(0, 30, (5, length)).astype(float32)
+    x[1, -1] = np.nan
+    wide, column = x.astype("float64"), zeros(5, 1)
+    powers = np.exp(wide - wide.max(1, keepdims=True))
+    (y,) = card.call("aclnnSoftmax", x, 1, x)
+    np.testing.assert_allclose(y, powers / powers.sum(1, keepdims=True), 2e-5, 1e-44)
+    y, *_ = card.call("aclnnLayerNorm", x, [length], None, None, 1.0, x, column, column)
+    unit = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1)
+    np.testing.assert_allclose(y, unit, atol=1e-6)
+
+
 FUNCTIONS = {
+    "aclnnExp": np.exp,
     "aclnnSin": np.sin,
     "aclnnCos": np.cos,
     "aclnnExpm1": np.expm1,

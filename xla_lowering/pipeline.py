@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 from xla_lowering import select
-from xla_lowering.codegen import fusion
-from xla_lowering.codegen.attention import Attention
+from xla_lowering.codegen import attention, fusion
 from xla_lowering.codegen.binaries import Backend, compile_kernels
 from xla_lowering.codegen.fusion.policy import may_hold
 from xla_lowering.codegen.generated import Noting, Rival
@@ -39,9 +38,10 @@ from xla_lowering.recognise import Judge, recognise
 from xla_lowering.reference import verify_formula
 from xla_lowering.report import Report
 from xla_lowering.select.layouts import arrange
-from xla_lowering.target import Target
+from xla_lowering.target import Target, accuracy
 
 Observer = Callable[[str, Callable[[], str]], None]
+Stage = tuple[str, Callable[[Graph], Graph], Level]  # With the highest level of op that it leaves.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,26 +70,37 @@ def compile_twin(twin: Graph, target: Target) -> tuple[Program, Report]:
 
 
 def _recognise(graph: Graph, options: Options, note: Noting) -> Graph:
-    fuses, of_the_library = options.target.fuses, select.refusal(options.target)
-    attention = Attention(Rival(options.target, select.library_seconds))
+    target, of_the_library = options.target, select.refusal(options.target)
+    times: dict[Hashable, float] = {}  # A model's layers are alike.
 
     def refusal(node: Value) -> str | None:
         if node.op in FLEX_OPS:
-            return attention.refusal(node)
-        return None if fuses and may_hold(node) else of_the_library(node)
+            return attention.refusal(node, target.chip)
+        return None if target.fuses and may_hold(node) else of_the_library(node)
+
+    def seconds(part: Graph) -> float:
+        if part.structure not in times:
+            times[part.structure] = _planned_seconds(part, target)
+        return times[part.structure]
+
+    def prefers(first: Graph, second: Graph) -> bool:
+        return seconds(first) * accuracy.MEDIAN_ERROR < seconds(second)
 
     judge = Judge(
         # A fused kernel moves no more than the library's AdamW, and takes a schedule too.
-        lambda name: not (fuses and name == "Adam"),
+        lambda name: not (target.fuses and name == "Adam"),
         refusal,
         note,
         verify_formula if options.verifies else None,
+        prefers if target.fuses else None,
     )
-    if not fuses:
-        return recognise(graph, judge)
-    quiet = dataclasses.replace(judge, note=lambda _: None, verify=None)
-    prefers = lambda ours, theirs: attention.beats(ours, recognise(theirs, quiet))
-    return attention(recognise(graph, dataclasses.replace(judge, prefers=prefers)))
+    return recognise(graph, judge)
+
+
+def _planned_seconds(graph: Graph, target: Target) -> float:
+    for _, run, _ in _lowerings(Options(target), lambda _: None):
+        graph = run(graph)
+    return select.library_seconds(target, graph)
 
 
 def _fuse(graph: Graph, target: Target, note: Noting) -> Graph:
@@ -109,26 +120,29 @@ def _communicate(graph: Graph, signature: Signature) -> Graph:
     return Pass(prefetches)(graph) if graph.ops & {"all_gather", "transfer"} else graph
 
 
-def _passes(
-    options: Options, signature: Signature, note: Noting
-) -> Iterator[tuple[str, Callable[[Graph], Graph], Level]]:
-    """Each with its name, and the highest level of op that it leaves."""
-    target, given = options.target, functools.partial
+def _passes(options: Options, signature: Signature, note: Noting) -> Iterator[Stage]:
     yield "canonicalise", Pass(canonicalises.then(loop_rules)), Level.STRUCTURED
-    yield "communicate", given(_communicate, signature=signature), Level.STRUCTURED
-    yield "recognise", given(_recognise, options=options, note=note), Level.STRUCTURED
-    lower = given(select.lower_structured, target=target, note=note)
+    yield "communicate", partial(_communicate, signature=signature), Level.STRUCTURED
+    yield "recognise", partial(_recognise, options=options, note=note), Level.STRUCTURED
+    yield from _lowerings(options, note)
+    yield "select", partial(select.select, target=options.target), Level.STEP
+    yield "in_place", update_in_place, Level.STEP
+
+
+def _lowerings(options: Options, note: Noting) -> Iterator[Stage]:
+    target = options.target
+    lower = partial(select.lower_structured, target=target, note=note)
     left = Level.STRUCTURED if target.fuses else Level.PRIMITIVE
-    yield "lower", given(lower, waits=may_hold if target.fuses else None), left
+    if target.fuses:
+        yield "attend", partial(attention.generate, chip=target.chip), left
+    yield "lower", partial(lower, waits=may_hold if target.fuses else None), left
     yield "emulate", emulate, left
     yield "arrange", arrange, left
     if target.fuses:
-        yield "fuse", given(_fuse, target=target, note=note), left
+        yield "fuse", partial(_fuse, target=target, note=note), left
         if backend := options.backend:
-            yield "compile_kernels", given(compile_kernels, backend=backend, note=note), left
+            yield "compile_kernels", partial(compile_kernels, backend=backend, note=note), left
         yield "lower_the_rest", lower, Level.PRIMITIVE
-    yield "select", given(select.select, target=target), Level.STEP
-    yield "in_place", update_in_place, Level.STEP
 
 
 def compile_module(module: Any, options: Options, observe: Observer = lambda *_: None) -> Compiled:

@@ -76,7 +76,7 @@ def _for_the_simulator(kernels: Sequence[Generated]) -> list[Binary]:
 def _lower(
     module: Any, options: bytes, card: Chip | None = None, is_to_run: bool = True
 ) -> Lowered:
-    """Compiles what each device runs, or plans it for another `card`. This may change the module."""
+    """Compiles what each device runs, or plans it for another `card`. It may alter the module."""
     from xla_lowering import pipeline  # A program that never uses the NPU never loads this.
     from xla_lowering.target import Target
 

@@ -17,7 +17,7 @@ from xla_lowering.codegen.bisheng.bishengir import Bishengir, find_program
 from xla_lowering.codegen.generated import Rival
 from xla_lowering.codegen.tiles.mlir import source_of
 
-# Our scalar unit reads addresses and the results of reductions on purpose, and the cost counts them.
+# Our scalar unit reads addresses and the results of reductions on purpose, and the cost has them.
 _ON_PURPOSE = "memref.load", "memref.store"
 
 

@@ -120,6 +120,7 @@ MOVES = {
     "permuted": (lambda x: x.transpose(2, 0, 3, 1) * 2 + 1, random((5, 40, 7, 33), "bfloat16")),
     "reversed": (lambda x: x[::-1, ::-1] * x[::-1] + x[:, ::-1], WIDE),
     "strided": (lambda x: x[1::3, :3000:50] * x[2::3, :120:2], WIDE),
+    "strided, then transposed": (lambda x: (x[:, :3000:2] * 2).T * TALL[:1500], WIDE),
     "pairs to halves": (lambda x: pairs(x, jnp.concatenate), TALL),
     "pairs to pairs": (lambda x: pairs(x, jnp.stack), TALL),
     "padded": (laplacian, WIDE),

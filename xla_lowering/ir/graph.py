@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 import textwrap
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 
 from xla_lowering.ir.value import ELEMENTWISE, Type, Value, make, serials
 
@@ -66,6 +66,14 @@ class Graph:
     def ops(self) -> set[str]:
         """All that occur in it, or in its regions."""
         return {node.op for node in self.nodes}.union(*(each.ops for each in self.regions))
+
+    @functools.cached_property
+    def structure(self) -> Hashable:
+        """It is equal for graphs of the same steps in the same order, if they have no regions."""
+        nodes = dict.fromkeys([*self.parameters, *self.nodes])
+        number = {node: i for i, node in enumerate(nodes)}.__getitem__
+        steps = [(x.op, *x.type, *x.attrs.values(), *map(number, x.operands)) for x in nodes]
+        return (*steps, *map(number, self.results))
 
     def __call__(self, *arguments: Value) -> list[Value]:
         """Inlines a copy of the graph."""

@@ -104,13 +104,17 @@ class _Search:
             if isinstance(outcome, Found):
                 new = ancestors(outcome.replacements.values(), stop=old)
                 reason = next(filter(None, map(self._judge.refusal, new)), None)
-                if not (reason := reason or self._defeat(outcome)):
+                if not (reason := reason or self._defeat(name, outcome)):
                     return outcome
                 outcome = Miss(reason, outcome.nodes)
             self._miss(name, start, outcome)
         return None
 
-    def _defeat(self, found: Found) -> str | None:
-        prefers = self._judge.prefers
-        loses = found.contest and prefers and not prefers(*found.contest)
-        return "a kernel for it would be no faster" if loses else None
+    def _defeat(self, name: str, found: Found) -> str | None:
+        judge = self._judge
+        if not found.rivals or not judge.prefers:
+            return None
+        ours, theirs = found.rivals()
+        otherwise = Judge(lambda x: x != name and judge.wants(x), judge.refusal, lambda _: None)
+        loses = judge.prefers(recognise(theirs, otherwise), ours)
+        return "that is faster than one kernel for it" if loses else None

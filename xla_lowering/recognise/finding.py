@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
 
-from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.graph import Graph, extract, is_static
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.table import Table
 from xla_lowering.ir.value import Value
@@ -20,8 +20,22 @@ class Found:
     inputs: Collection[Value]  # The replacements are right for any numbers in these.
     # If this node is still needed afterwards, some of the formula runs op by op after all.
     step: Value | None = None
-    # If it may be slower than what would run otherwise: a graph of itself, and one of that.
-    contest: tuple[Graph, Graph] | None = None
+    # If it may be slower than what would run otherwise, this makes a graph of it and one of that.
+    rivals: Callable[[], tuple[Graph, Graph]] | None = None
+
+
+def cut_out(results: Iterable[Value], own: Collection[Value], users: Users) -> Graph:
+    """Returns a copy of the nodes that are new or in `own`, with their views, casts and masks."""
+    results, inputs = list(results), []
+    seen = dict.fromkeys(results)
+    for node in (queue := list(seen)):
+        is_new = node not in users.position
+        if is_new or node in own or node.op in ("view", "convert") or is_static(node):
+            queue += [x for x in dict.fromkeys(node.operands) if x not in seen]
+            seen |= dict.fromkeys(node.operands)
+        else:
+            inputs.append(node)
+    return extract(inputs, results)
 
 
 @dataclasses.dataclass

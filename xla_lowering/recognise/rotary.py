@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from xla_lowering.algebra.complex_parts import Parts
@@ -20,10 +21,11 @@ from xla_lowering.algebra.variables import narrowed
 from xla_lowering.algebra.writer import write
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.dtypes import BOOL, F16, F32, FLOATS
+from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value, make
-from xla_lowering.recognise.finding import Found, formulas
+from xla_lowering.recognise.finding import Found, cut_out, formulas
 
 _LINEAR = "add", "subtract", "negate", "convert", "view", "concatenate", "pad"
 _MEMBER = Axis(Role.COLUMN, -1, 2)  # Of a pair.
@@ -114,8 +116,15 @@ def _find(node: Value, rows: Axes, pairs: Axes, users: Users) -> Iterator[Found]
             if turn and (x := _whole_row(algebra, node, turn, chunk)):
                 last = narrowed(node, users)
                 new = _rotation(algebra, turn._replace(x=x), chunk, last)
-                yield Found({last: new}, algebra.inside, {x.value})
+                is_one_pass = count == 1 and (dict(x.strides)[_MEMBER] == 1) == in_pairs
+                rivals = None if is_one_pass else partial(_rivals, last, new, algebra, users)
+                yield Found({last: new}, algebra.inside, {x.value}, rivals=rivals)
                 return
+
+
+def _rivals(old: Value, new: Value, algebra: Sums, users: Users) -> tuple[Graph, Graph]:
+    """The operator needs more passes to keep some chunks, or to pair the elements differently."""
+    return cut_out([new], (), users), cut_out([old], algebra.inside, users)
 
 
 def _turn(algebra: Sums, results: list[Element], in_pairs: bool) -> Turn | None:

@@ -10,7 +10,6 @@ choice       the size of their tiles
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from xla_lowering.codegen.attention import arrays
@@ -18,7 +17,6 @@ from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.attention.choice import fastest
 from xla_lowering.codegen.attention.kernels import Problem
 from xla_lowering.codegen.attention.padding import padded
-from xla_lowering.codegen.generated import Rival
 from xla_lowering.codegen.refusal import Refusal
 from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.graph import Graph
@@ -26,33 +24,25 @@ from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.spec.flex_attention import FLEX_OPS, FORWARD, OF_QUERIES
 from xla_lowering.ir.value import Rules, Type, Value, bundle
-from xla_lowering.target import Chip, accuracy
+from xla_lowering.target import Chip
 
 
-@dataclasses.dataclass(frozen=True)
-class Attention:
-    rival: Rival
+def generate(graph: Graph, chip: Chip) -> Graph:
+    """An op that is refused here stays, and is later decomposed."""
 
-    def __call__(self, graph: Graph) -> Graph:
-        """An op that is refused here stays, and is later decomposed."""
+    def generated(out: Value, *_: Value, **__: Any) -> Value | None:
+        return None if refusal(out, chip) else bundle(_launched(out, chip))
 
-        def generated(out: Value, *_: Value, **__: Any) -> Value | None:
-            return None if self.refusal(out) else bundle(_launched(out, self.rival.target.chip))
+    return Pass(Rules({op: [generated] for op in FLEX_OPS}))(graph)
 
-        return Pass(Rules({op: [generated] for op in FLEX_OPS}))(graph)
 
-    def refusal(self, node: Value) -> str | None:
-        """Says why one of the three ops gets no kernel."""
-        try:
-            _launched(node, self.rival.target.chip)
-        except Refusal as refusal:
-            return str(refusal)
-        return None
-
-    def beats(self, ours: Graph, theirs: Graph) -> bool:
-        """Whether the first graph, with its kernels and their copies, is clearly the faster."""
-        target, seconds = self.rival
-        return seconds(target, self(ours)) * accuracy.MEDIAN_ERROR < seconds(target, theirs)
+def refusal(node: Value, chip: Chip) -> str | None:
+    """Says why one of the three ops gets no kernel."""
+    try:
+        _launched(node, chip)
+    except Refusal as reason:
+        return str(reason)
+    return None
 
 
 def _launched(node: Value, chip: Chip) -> list[Value]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from xla_lowering.decompose.tables import decomposes
@@ -111,14 +112,9 @@ class Group:
             for i in range(last + 1)
         ]
 
-    @functools.cached_property
-    def _structure(self) -> tuple:
-        nodes = dict.fromkeys([*self.graph.parameters, *self.graph.nodes])
-        number = {node: i for i, node in enumerate(nodes)}.__getitem__
-        return (
-            *((x.op, x.dtype, x.shape, *x.attrs.values(), *map(number, x.operands)) for x in nodes),
-            (self.domain, *map(number, self.graph.results)),
-        )
+    @property
+    def _structure(self) -> Hashable:
+        return self.graph.structure, self.domain
 
     def __hash__(self) -> int:
         return hash(self._structure)

@@ -73,7 +73,7 @@ def _divisor_near(wanted: int, extent: int) -> int | None:
 
 
 def _in_chunks(x: Value, axis: int, wanted: int, is_last: bool) -> tuple[Value, int]:
-    """Returns `x` with the axis as chunks, steps and lanes, and the steps from one chunk to the next.
+    """Returns `x` with the axis as chunks, steps and lanes, and the steps between two chunks.
 
     Where little follows the last of the combined axes, neighbouring places along it are lanes, with
     results of their own. If no number of chunks divides the steps, each runs on into the next by

@@ -75,7 +75,7 @@ def _extended(x: Value) -> _Words:
 
 
 def _words_of(*values: Value) -> list[_Words]:
-    """Raises `_Opaque` unless a little arithmetic makes them from words, positions and a few more."""
+    """Raises `_Opaque` unless they take only a little arithmetic on words and positions."""
 
     @functools.cache
     def words(x: Value, depth: int = 0) -> _Words:

@@ -1,4 +1,4 @@
-"""The values that one sweep along a row keeps on the stack, so that a later one need not redo them."""
+"""What one sweep along a row keeps on the stack, so that a later one need not redo it."""
 
 from __future__ import annotations
 

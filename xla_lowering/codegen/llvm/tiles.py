@@ -124,7 +124,7 @@ class _Writer:
         return self.block
 
     def _for_each_row(self, node: Value, copy: Callable[[Index, Index, Reg], None]) -> None:
-        """Calls `copy` with where a row starts in the array and in the tile, and with its length."""
+        """Calls `copy` with where a row starts in the array and in the tile, and its length."""
         transfer = node.attrs["transfer"]
         offset, counts, shifts = transfer.parts_of(node.operands)
         start, length = self._scalar(offset), self._scalar(counts[-1])

@@ -1,4 +1,4 @@
-"""A graph whose arrays all lie on the chip. Each is a tile of rank 1, or a scalar if it is one number.
+"""A graph whose arrays all lie on the chip. Each is a tile of rank 1, or a scalar.
 
 Whatever moves elements is a gather. Its positions depend on no trip, so they are computed once.
 """

@@ -67,7 +67,7 @@ class Extent(NamedTuple):
 
     @staticmethod
     def of_part(part: Value, step: int, length: int, size: int = 0) -> tuple[Value, Extent]:
-        """Returns the start and the extent of one of the parts of an axis. The last may be short."""
+        """Returns the start and the extent of a part of an axis. The last may be short."""
         if length <= step:
             return address(0), Extent.of(length, size or step)
         start = part * step

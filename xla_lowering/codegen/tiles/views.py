@@ -11,7 +11,7 @@ from xla_lowering.ir.value import Value
 class Moves(NamedTuple):
     """It may transpose its base, takes a run of that in this shape, and repeats it along axes."""
 
-    transposes: bool
+    transposes: Shape | None  # The base, as the matrix that it is taken for.
     offset: int
     shape: Shape
     repeats: tuple[int, ...]
@@ -27,8 +27,8 @@ def moves_of(view: Value) -> Moves:
     kept = [axis for axis in range(view.rank) if axis not in repeats]
     own = Layout(tuple(shape[a] for a in kept), tuple(strides[a] for a in kept))
     if own.is_dense:
-        return Moves(False, offset, own.shape, repeats)
-    rows, columns = view.base.shape
-    if own.strides in ((1, columns), (columns,)) and own.shape[-1] == rows:
-        return Moves(True, offset * rows, own.shape, repeats)
+        return Moves(None, offset, own.shape, repeats)
+    rows, columns = own.shape[-1], own.strides[-1]
+    if own.strides[:-1] in ((1,), ()) and rows * columns == view.base.size:
+        return Moves((rows, columns), offset * rows, own.shape, repeats)
     raise ValueError(f"a tile has no view {view.layout}")

@@ -29,7 +29,7 @@ _FEWEST_TO_SHARE = 1024  # Elements. A core that gets fewer mostly waits for its
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One piece of a box. Its rows are shared among the cores, and each core runs over the columns."""
+    """One piece of a box. The cores share its rows, and each runs over the columns."""
 
     chip: Chip
     capacity: int  # The most elements in a tile.

@@ -149,7 +149,7 @@ class Frame:
         return tile if rows else self.spread(tile, lanes.dimension)
 
     def _around(self, lanes: Along, access: Access, size: int) -> tuple[Value, Extent, Value]:
-        """Returns the start and the extent of the run that holds a row's elements, and their places.
+        """Returns the start and extent of the run that holds a row's elements, and their places.
 
         The run takes whole periods of a short stride, so that `x[::2]` and `x[1::2]` share a load.
         """

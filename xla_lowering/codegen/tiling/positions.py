@@ -102,7 +102,7 @@ def _leading_term(position: Position) -> tuple[Axis, int]:
 
 
 def split_at(node: Value, position: Position, boundary: int) -> Division:
-    """Returns a step towards boxes in which the position is all below the boundary, or not at all."""
+    """Returns a step towards boxes in which the position stays on one side of the boundary."""
     axis, factor = _leading_term(position)
     least, greatest = (position + Position.of(axis) * -factor).bounds
     distance = boundary - greatest if factor > 0 else least - boundary + 1

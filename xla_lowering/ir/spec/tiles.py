@@ -25,7 +25,7 @@ def _(out: Value, *operands: Value, transfer: Any) -> bool:
 
 @defines("for", "do_while")
 def _(out: Value, *operands: Value, outputs: Outputs, body: Any, step: int = 1) -> bool:
-    """A `for` takes a start and a stop before its carries. A `do_while`'s first carry is its test."""
+    """A `for` takes a start and a stop before its carries. A `do_while` first carries its test."""
     return outputs == tuple(x.type for x in body.results)
 
 

@@ -11,7 +11,6 @@ flex            attention with any function of the product for its scores, for a
 flex_call       the operands and results of that
 functions       reads the scores' function, and its gradient
 skipping        the band outside which such scores have no weight
-contest         what that kernel must be faster than
 chunked         attention that no composite computes, in blocks of queries
 concatenated    a softmax over joined scores, as one over each part
 """

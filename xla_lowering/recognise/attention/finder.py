@@ -13,18 +13,18 @@ from xla_lowering.algebra.places import POINTWISE
 from xla_lowering.algebra.variables import behind, uses
 from xla_lowering.algebra.writer import Unwritable, find, write
 from xla_lowering.ir.dtypes import BF16, F32, DType
+from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.matching import Users
 from xla_lowering.ir.value import Value
 from xla_lowering.recognise.attention.call import Call, Heads, summed_to
 from xla_lowering.recognise.attention.chunked import in_blocks
-from xla_lowering.recognise.attention.contest import rivals
 from xla_lowering.recognise.attention.flex import FlexMean, FlexWeights
 from xla_lowering.recognise.attention.flex_call import FlexCall
 from xla_lowering.recognise.attention.scores import are_plain, product_behind
 from xla_lowering.recognise.attention.weighted_mean import WeightedMean
 from xla_lowering.recognise.attention.weights import Exit, Weights, has_keys, maxima_with
 from xla_lowering.recognise.exponentials import is_row_maximum
-from xla_lowering.recognise.finding import Found, Miss, expect, for_kernels, of_attention
+from xla_lowering.recognise.finding import Found, Miss, cut_out, expect, for_kernels, of_attention
 
 _WIDEST_HEAD = 1024  # What is wider is a classifier or a router, whose scores are its small part.
 _QUERIES_PER_WIDTH = 0.2  # From here on, a key's scores cost more than a copy of that key.
@@ -59,9 +59,18 @@ def flex_attention(greatest: Value, users: Users) -> list[Found | Miss]:
             found = _Attention(algebra, FlexMean, FlexCall).found()
         except (Miss, Unwritable) as miss:
             return [Miss(str(miss), algebra.nodes)]
-        return [dataclasses.replace(found, contest=rivals(found, algebra))]
+        return [dataclasses.replace(found, rivals=functools.partial(_rivals, found, algebra))]
 
     return _search(greatest, users, find_on)
+
+
+def _rivals(found: Found, algebra: Weights) -> tuple[Graph, Graph]:
+    """Without kernels it runs in blocks, or as it was written."""
+    ours = cut_out(found.replacements.values(), (), algebra.users)
+    if blocks := in_blocks(algebra):
+        return ours, cut_out(blocks[0].replacements.values(), (), algebra.users)
+    own = {*algebra.region, *algebra.inside, *found.replacements}
+    return ours, cut_out(found.replacements, own, algebra.users)
 
 
 def _search(

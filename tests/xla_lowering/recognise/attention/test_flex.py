@@ -101,7 +101,7 @@ def test_a_slower_kernel_is_declined_with_one_note():
     _, both = plans(Case(lengths=(8, 4096), heads=(8, 8, 2), widths=(256, 256), dtype=bfloat16))
     assert not generated(both)
     (note,) = both.notes
-    assert "a kernel for it would be no faster" in note
+    assert "that is faster than one kernel" in note
 
 
 def in_a_scan(attend):

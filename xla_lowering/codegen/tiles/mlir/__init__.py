@@ -102,7 +102,7 @@ class _Writer:
     def _view(self, node: Value, x: Name) -> Name:
         text, moves = self.text, moves_of(node)
         if moves.transposes:
-            of = Type(node.dtype, x.type.shape[::-1])
+            x, of = text.reshaped(x, moves.transposes), Type(node.dtype, moves.transposes[::-1])
             x = text.structured("linalg.transpose", [x], of, "permutation = [1, 0]")
         if x.type.shape:
             x = text.run_of(x, moves.offset, moves.shape)

@@ -1,12 +1,10 @@
-"""What fusion saves a card: `python -m benchmarks.fusion`. It needs the extra [ascend].
+"""What fusion saves a card: `python -m benchmarks.fusion`. Nothing is run.
 
-Each kernel goes through the vendor's compiler, and nothing is run. Given words, it prints the whole
-report of each program that has one of them in its name.
+Given words, it prints the whole report of each program that has one of them in its name.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,20 +14,13 @@ import optax
 
 from benchmarks import language_models as llama
 from benchmarks.language_models import Goal, Programs
-from benchmarks.measure import NPU, compiling_for
 from benchmarks.plans import Plan, bf16, f32
-from benchmarks.tables import Section
 
 TITLE = "Fused kernels"
 
 
 def _key() -> Any:
     return jax.eval_shape(lambda: jax.random.key(0))
-
-
-def dropout() -> Plan:
-    drop = lambda key, x: jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x / 0.9, 0)
-    return drop, _key(), bf16(4096, 4096)
 
 
 def sampling() -> Plan:
@@ -59,7 +50,6 @@ def capped_attention(heads: int, key_heads: int, width: int, has_gradient: bool)
 
 
 PROGRAMS: Programs = {
-    "fused dropout, 4,096 by 4,096": (dropout, Goal(4, 0.21)),
     "fused split and categorical, 8 by 128,256": (sampling, Goal(12, 0.03)),
     "fused AdamW on a layer's nine float32 weights": (llama.adamw, Goal(14, 6.5)),
     "fused AdamW, with warm-up and cosine decay": (
@@ -85,11 +75,7 @@ PROGRAMS: Programs = {
 }
 
 
-def sections(wanted: Callable[[str], bool]) -> list[Section]:
-    with compiling_for(NPU):
-        return llama.planned(TITLE, PROGRAMS, wanted)
-
+sections = partial(llama.planned, TITLE, PROGRAMS)
 
 if __name__ == "__main__":
-    with compiling_for(NPU):
-        llama.main(TITLE, PROGRAMS)
+    llama.main(TITLE, PROGRAMS)

@@ -68,7 +68,7 @@ def test_what_is_traced_or_lowered_is_explained(unfused):
         explain(lapack, **CARD)
 
 
-def test_hidden_copies_count():
+def test_hidden_copies_count(unfused):
     x = f32(1024, 1024)
     report = explain(lambda a, b: a + b.T, x, x, **CARD)
     assert (report.kernels[-1], report.device_kernels) == ("aclnnAdd", ["Transpose", "Add"])
@@ -125,7 +125,7 @@ def test_collectives_count_on_every_trip():
     assert many.peak_bytes > 400 << 20 and costliest(many)[0][0] == "communication"
 
 
-def test_only_the_costliest_branch_counts():
+def test_only_the_costliest_branch_counts(unfused):
     x, which = f32(1 << 20), jax.ShapeDtypeStruct((), "bool")
     twice = lambda x: jnp.exp(jnp.tanh(x))
     report = explain(lambda c, x: lax.cond(c, twice, jnp.abs, x), which, x, **CARD)

@@ -14,7 +14,6 @@ import pytest
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import run_python
 
 from jax_npu import explain
 from xla_lowering.frontend.source import users_line
@@ -223,16 +222,11 @@ def test_a_long_program_prints_one_page(x64):
     assert report.listing().count("aclnn") >= len(report.kernels) > 300
 
 
-def test_the_report_says_whether_the_plan_is_fused():
-    report = explain(jnp.exp, array(4), **CARD)
-    assert not report.is_fused and "not fused" in str(report)
-    script = """
-        import jax, jax_npu
-        report = jax_npu.explain(lambda x: abs(x) * x, jax.ShapeDtypeStruct((9,), "float32"))
-        print(report.is_fused, report.unchecked_share, report)
-        """
-    printed = run_python(script, JAX_NPU_FUSION="on").stdout
-    assert printed.startswith("True 1.0") and "the simulator's, which no card runs" in printed
+@pytest.mark.parametrize("target", [{}, CARD])
+def test_the_report_says_whether_the_plan_is_fused(fusion, target):
+    report = explain(lambda x: abs(x) * x, array(9), **target)
+    assert report.is_fused == (fusion == "on") == ("not fused" not in str(report))
+    assert not report.is_fused or report.unchecked_share == 1
 
 
 def test_the_share_that_nothing_has_checked():

@@ -15,7 +15,8 @@ from jax_npu._src import compiler
 from support import QUICK_CPU
 from support.accuracy import assert_accurate
 from xla_lowering.codegen import attention
-from xla_lowering.codegen.attention import Attention, choice
+from xla_lowering import pipeline
+from xla_lowering.codegen.attention import choice
 
 # With excess precision, XLA:CPU would skip roundings that the program asks for.
 _REFERENCE = QUICK_CPU | {"xla_allow_excess_precision": False}
@@ -105,7 +106,7 @@ class Case:
 
 def however_slow():
     """Has a kernel win every contest, so that a test may be small."""
-    return mock.patch.object(Attention, "beats", lambda *_: True)
+    return mock.patch.object(pipeline, "_planned_seconds", lambda *_: 0)
 
 
 @contextlib.contextmanager

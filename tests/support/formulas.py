@@ -5,7 +5,7 @@ import pytest
 
 from jax_npu import explain
 
-# With fusion on, the simulator's own kernels take most formulas.
+# With fusion on, a generated kernel may take a small formula with its neighbours.
 UNFUSED = [
     pytest.mark.parametrize("fusion", ["off"], indirect=True),
     pytest.mark.usefixtures("fusion"),

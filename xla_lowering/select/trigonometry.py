@@ -38,20 +38,20 @@ def _periods_per_unit(period: int) -> list[int]:
     return [(fraction + (1 << 63)) % (1 << 64) - (1 << 63) for fraction in fractions]
 
 
-def _reduced(x: Value, period: int) -> Value:
+def _phase(x: Value, period: int) -> Value:
     """Payne and Hanek's reduction: an int64 product drops the whole periods as it overflows."""
     size, implicit = abs(x), ops.full(x.shape, 1 << _FRACTION_BITS, I32)
-    exponent = as_signed(size) & -(
-        1 << _FRACTION_BITS
-    )  # A float32 holds it: the division is exact.
+    # A float32 holds this, so the division is exact.
+    exponent = as_signed(size) & -(1 << _FRACTION_BITS)
     field = call_elementwise("aclnnFloorDivide", I32, exponent, implicit)
     mantissa = (as_signed(size) & (1 << _FRACTION_BITS) - 1) + implicit
-    phase = mantissa.astype(I64) * ops.take(ops.constant(_periods_per_unit(period), I64), field, 0)
+    return mantissa.astype(I64) * ops.take(ops.constant(_periods_per_unit(period), I64), field, 0)
+
+
+def _angle(x: Value, phase: Value, period: float) -> Value:
     # x / |x| is the sign, and NaN for an infinity.
-    tensors = ops.full(x.shape, 0, F32), phase.astype(F32), x / size
-    return call_elementwise(
-        "aclnnAddcmul", F32, *tensors, scalar(period * _PI / 2 ** (224 + 64), F32)
-    )
+    tensors = ops.full(x.shape, 0, F32), phase.astype(F32), x / abs(x)
+    return call_elementwise("aclnnAddcmul", F32, *tensors, scalar(period * math.pi / 2**64, F32))
 
 
 def _interval(x: Value, depth: int = 12) -> tuple[float, float]:
@@ -89,5 +89,9 @@ def periodic(out: Value, x: Value) -> Value | None:
     if x.dtype is not F32:
         return None
     operator, limit, period = _OPERATORS[out.op]
-    large = abs(x) > limit
-    return call_elementwise(operator, F32, ops.select(large, _reduced(x, period), x))
+    large, phase = abs(x) > limit, _phase(x, period)
+    if out.op != "tan":
+        return call_elementwise(operator, F32, ops.select(large, _angle(x, phase, period), x))
+    # Near a pole, only the distance from that pole keeps its digits in a float32.
+    y = call_elementwise(operator, F32, ops.select(large, _angle(x, phase + phase, period / 2), x))
+    return ops.select(large & (abs(phase.astype(F32)) > 2.0**62), -1 / y, y)

@@ -62,7 +62,7 @@ CASES = {
     "log_softmax": (jax.nn.log_softmax, "rc", 1),
     "softmax gradient": (softmax_gradient, "rc rc", 1),
     "layer norm": (layer_norm, "rc c", 1),
-    "layer norm gradient": (jax.grad(lambda x, s: jnp.sin(layer_norm(x, s)).sum()), "rc c", 1),
+    "layer norm gradient": (jax.grad(lambda x, s: jnp.sin(layer_norm(x, s)).sum()), "rc c", 3),
     "adam": (adam, "rc rc rc rc", 1),
     "pad and stencil": (blur, "rc", 2),
     "interior": (relax, "rc", 1),
@@ -138,7 +138,7 @@ def test_a_long_chain_is_cut_into_kernels():
     assert 1 < len(jax_npu.explain(chain, *args).kernels) < 20
 
 
-def test_a_small_loop_body_is_one_kernel():
+def test_a_small_loop_is_one_kernel():
     def oscillate(x, v):
         def step(state, force):
             x, v, energy = state
@@ -149,7 +149,7 @@ def test_a_small_loop_body_is_one_kernel():
 
     args = random(24), random(24, seed=1)
     check(oscillate, *args, tol=1e-4)
-    assert sum(row.depth for row in jax_npu.explain(oscillate, *args)._rows) == 1
+    assert not any(row.depth for row in jax_npu.explain(oscillate, *args)._rows)
 
 
 def test_an_array_is_updated_in_place_after_its_old_row_is_read():

@@ -125,7 +125,8 @@ def test_an_embedding_gradient_stays_on_the_fast_cores(shape, dtype):
     arguments = random(shape, dtype), indices((8, 128), 0, shape[0])
     check(gradient, *arguments, tol=0.05 if dtype == "bfloat16" else 1e-5)
     report = jax_npu.explain(gradient, *arguments)
-    assert {"aclnnIndexAdd", "aclnnEmbeddingDenseBackward"} & set(report.kernels)
+    adders = "aclnnIndexAdd", "aclnnEmbeddingDenseBackward", "_index_add"
+    assert any(adder in name for adder in adders for name in report.kernels)
     assert "aclnnSort" not in report.kernels
     assert not report.ai_cpu_ops
 

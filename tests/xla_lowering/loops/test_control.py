@@ -71,7 +71,9 @@ def test_results(name):
 def test_only_a_traced_decision_is_read_from_the_device(fusion, name):
     module = jax.jit(PROGRAMS[name]).lower(*jax.device_put(ARGUMENTS, npu())).compiler_ir()
     steps = compile_module(module, Options(Target(fuses=fusion == "on"))).program.steps
-    assert any(map(reads_the_device, steps)) == (name not in COUNTED)
+    # A kernel that holds the whole loop decides for itself.
+    is_in_a_kernel = fusion == "on" and name in ("index_in_a_slice", "predicate_in_a_slice")
+    assert any(map(reads_the_device, steps)) == (name not in COUNTED and not is_in_a_kernel)
 
 
 @pytest.mark.parametrize("in_a_loop", [False, True])

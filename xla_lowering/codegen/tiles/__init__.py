@@ -2,7 +2,8 @@
 
 language                  a kernel, and the builder that writes one
 instructions              each elementwise op in what the vector unit has,
-integers, functions, ...  by these rules
-memory, cost              what a kernel needs of the chip
+integers, floats, ...     by these rules
+memory, cost, cube        what a kernel needs of the chip
+order                     which of its stores wait for which of its loads
 mlir                      its text for the vendor's compiler
 """

@@ -1,0 +1,55 @@
+"""The kernels' programs on the simulator, and what a card would launch and move for some."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from support import check, npu, random
+from support.card_kernels import kernels_win
+from support.fusible import PROGRAMS
+
+from benchmarks import kernels
+from jax_npu import explain
+
+pytestmark = pytest.mark.usefixtures("fused")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_values(name):
+    fn, *arguments = PROGRAMS[name]
+    with kernels_win():
+        assert any(x.startswith("fused") for x in explain(fn, *arguments).kernels)
+        check(fn, *arguments)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_simulator_runs_the_plan_of_its_card(name):
+    fn, *arguments = PROGRAMS[name]
+    own = explain(fn, *arguments)
+    compiled = jax.jit(fn).lower(*jax.device_put(arguments, npu())).compile()
+    assert own.listing() == explain(fn, *arguments, target="Ascend910B1").listing()
+    assert own.temp_bytes == compiled.memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("name", kernels.FUNCTIONS)
+def test_kernels_and_bytes(name):
+    (section,) = kernels.sections(name.__eq__)
+    (target,) = section.targets
+    assert target.met, target
+
+
+@pytest.mark.parametrize(
+    ("fn", "columns", "operator"),
+    [
+        (jax.nn.silu, 512, "aclnnSilu"),
+        (jax.nn.softmax, 512, "aclnnSoftmax"),
+        (lambda x: jax.nn.standardize(x * x + 1, algorithm="stable"), 512, "aclnnLayerNorm"),
+        (jnp.flip, 512, "aclnnFlip"),
+    ],
+)
+def test_the_library_keeps_what_it_does_as_well(fn, columns, operator):
+    assert operator in explain(fn, jax.ShapeDtypeStruct((4096, columns), "float32")).kernels
+
+
+def test_a_kernel_that_copies_single_elements_says_so():
+    report = explain(lambda x, i: x[i] * 2 + 1, random(100_000), random(64, "int32"))
+    assert any("copies single elements" in note for note in report.notes)

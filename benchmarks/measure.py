@@ -52,6 +52,7 @@ def compiling_for(rival: str) -> Iterator[None]:
     with mock.patch.dict(os.environ, JAX_NPU_FUSION="off" if rival == UNFUSED else "on"):
         settings.cache_clear()
         toolchain.cache_clear()
+        toolchain()  # As when the backend starts.
         with jax.default_device(device_of(rival)):
             yield
 

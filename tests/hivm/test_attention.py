@@ -7,9 +7,6 @@ from support import flex_attention as flex
 from support.flex_attention import CASES, Case, however_slow
 
 from jax_npu import explain
-from jax_npu._src import trials
-from jax_npu._src.trials import worker
-from xla_lowering.target import Target
 
 
 @pytest.mark.parametrize("name", ["as in Gemma 2", "less than a tile", "any mask", "segments"])
@@ -34,6 +31,5 @@ def test_a_trial_finds_them_right(card):
     with however_slow(), flex.in_the_smallest_tiles(), flex.launched() as kernels:
         explain(case.with_gradients, *case.arguments())
     assert len(kernels) == 3
-    for kernel, binary in zip(kernels, card(list(kernels))):
-        with jax.default_device(jax.devices("npu")[0]):
-            worker._Bench(trials._trial(kernel, binary, Target()), lambda _: None).check_answers()
+    card(list(kernels))
+    assert [card.objection(kernel) for kernel in kernels] == [None] * 3

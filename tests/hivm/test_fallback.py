@@ -14,11 +14,10 @@ from support.hivm import stand_in
 from support.mock_cann import SPLIT, install
 
 from jax_npu import explain
-from jax_npu._src import compiler, trials
-from jax_npu._src.trials import worker
+from jax_npu._src import compiler
+from xla_lowering.codegen import recurrences
 from xla_lowering.codegen.bisheng.bishengir import Bishengir, NotInstalled
 from xla_lowering.codegen.refusal import Refusal
-from xla_lowering.target import Target
 
 X = random((9, 20))
 
@@ -57,13 +56,11 @@ def test_a_plan_needs_no_compiler(fused, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_trial_finds_a_right_kernel_right(card, name):
+def test_a_trial_finds_a_right_kernel_right(card, monkeypatch, name):
+    monkeypatch.setattr(recurrences, "_LONGEST_LAUNCH", 1e-4)  # On any input, a solver may not end.
     fn, *arguments = PROGRAMS[name]
     jax.jit(fn).lower(*jax.device_put(arguments, npu())).compile()
-    for kernel in list(card.kernels):
-        (binary,) = card([kernel])
-        with jax.default_device(npu()):
-            worker._Bench(trials._trial(kernel, binary, Target()), lambda _: None).check_answers()
+    assert [card.objection(kernel) for kernel in card.kernels] == [None] * len(card.kernels)
 
 
 def test_a_kernel_loads_and_launches_through_an_installation(vendor, tmp_path):

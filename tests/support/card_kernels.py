@@ -10,12 +10,15 @@ from unittest import mock
 
 import jax
 
-from jax_npu._src import compiler
+from jax_npu._src import compiler, trials
+from jax_npu._src.trials import worker
+from support import npu
 from support.hivm import stand_in
 from xla_lowering import pipeline
 from xla_lowering.codegen.bisheng.bishengir import Bishengir, find_program
 from xla_lowering.codegen.generated import Rival
 from xla_lowering.codegen.tiles.mlir import source_of
+from xla_lowering.target import Target
 
 # Our scalar unit reads addresses and the results of reductions on purpose, and the cost has them.
 _ON_PURPOSE = "memref.load", "memref.store"
@@ -58,6 +61,12 @@ class Card:
                 raise
             self._binaries[source] = binary
         return self._binaries[source]
+
+    def objection(self, kernel):
+        """Returns what a trial finds wrong with it. The interpreter would lose any race."""
+        trial = trials._trial(kernel, self._compile(kernel), Target())
+        with jax.default_device(npu()), mock.patch.object(worker._Bench, "race", lambda _: None):
+            return worker._judge(trial, lambda _: None)
 
     def scalar_work(self):
         """Returns the elements that went a scalar way since the last call, by cause."""

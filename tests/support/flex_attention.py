@@ -14,8 +14,8 @@ from jax.numpy import bfloat16, float16, float32
 from jax_npu._src import compiler
 from support import QUICK_CPU
 from support.accuracy import assert_accurate
-from xla_lowering.codegen import attention
 from xla_lowering import pipeline
+from xla_lowering.codegen import attention
 from xla_lowering.codegen.attention import choice
 
 # With excess precision, XLA:CPU would skip roundings that the program asks for.

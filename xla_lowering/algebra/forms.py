@@ -123,12 +123,12 @@ class Form:
 
     def __mul__(self, other: Form | float) -> Form:
         theirs = Form.of(other).terms.items()
-        return Form((_product(a, b), c * d) for a, c in self.terms.items() for b, d in theirs)
+        return Form([(_product(a, b), c * d) for a, c in self.terms.items() for b, d in theirs])
 
     __radd__, __rmul__ = __add__, __mul__
 
     # fmt: off
-    def __neg__(self) -> Form: return self * -1
+    def __neg__(self) -> Form: return Form([(m, c * -1) for m, c in self.terms.items()])
     def __sub__(self, other: Form | float) -> Form: return self + -other
     def __rsub__(self, other: float) -> Form: return -self + other
     def __truediv__(self, other: Form | float) -> Form: return self * other**-1

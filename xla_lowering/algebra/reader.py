@@ -19,7 +19,7 @@ from xla_lowering.algebra import forms
 from xla_lowering.algebra.elements import Axes, Axis, Element, Role, widens
 from xla_lowering.algebra.forms import Form, atom, exp, log, mask, total
 from xla_lowering.algebra.places import POINTWISE, Places
-from xla_lowering.algebra.rounding import rounded
+from xla_lowering.algebra.rounding import cancels, rounded
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import BOOL, F32, FLOATS, DType
 from xla_lowering.ir.matching import Users, either_way
@@ -222,7 +222,7 @@ class Algebra:
         """Returns the form with each coefficient exact that only rounding has moved."""
         exact = [sign * number for number in self.exact_numbers for sign in (1, -1)]
         return Form(
-            (monomial, next((x for x in exact if Form.of(c).agrees_with(x)), c))
+            (monomial, next((x for x in exact if cancels(c + -x, -x)), c))
             for monomial, c in form.terms.items()
         )
 

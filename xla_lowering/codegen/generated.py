@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from xla_lowering import target
 from xla_lowering.codegen.tiles.language import Kernel
 from xla_lowering.ir.dtypes import U8
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.spec.steps import Pairs
 from xla_lowering.ir.value import Type, Value, make_many
 from xla_lowering.provenance import Note
+from xla_lowering.target import Kernel as Work
 from xla_lowering.target import Target, accuracy
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Generated:
     """It takes a pointer to each of its twin's parameters, and then to each of its results."""
 
     tiles: Kernel
-    work: target.Kernel
+    work: Work
     twin: Graph  # The same function, in ops that the library has.
     in_place: Pairs = ()
     overwritable: Pairs = ()
@@ -42,9 +42,8 @@ class Generated:
         pairs = {"in_place": tuple(self.in_place), "overwritable": frozenset(self.overwritable)}
         outputs = [x.type for x in self.twin.results]
         scratch = [Type(U8, (self.workspace * self.tiles.blocks,))] * bool(self.workspace)
-        return make_many("kernel", operands, outputs + scratch, generated=self, **pairs)[
-            : len(outputs)
-        ]
+        made = make_many("kernel", operands, outputs + scratch, generated=self, **pairs)
+        return made[: len(outputs)]
 
 
 class Rival(NamedTuple):
@@ -54,7 +53,7 @@ class Rival(NamedTuple):
     # A graph's time on them, with that of the host's launches.
     seconds: Callable[[Target, Graph], float]
 
-    def time_of(self, work: target.Kernel) -> float:
+    def time_of(self, work: Work) -> float:
         """Returns the least that the library must take for a kernel to be clearly better."""
         chip = self.target.chip
         return chip.seconds(work) * accuracy.MEDIAN_ERROR + chip.launch

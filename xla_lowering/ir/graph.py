@@ -124,6 +124,7 @@ def attribute(values: Iterable[Value], source: object) -> None:
         if (node := stack.pop()).source is None:
             node.source = source
             stack += node.operands
+            stack += [x for region in node.attrs.get("regions", ()) for x in region.results]
 
 
 def substitute(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 from xla_lowering.ir import layout as layouts
 from xla_lowering.ir import ops, views
-from xla_lowering.ir.dtypes import BOOL, F32, F64, HALVES
+from xla_lowering.ir.dtypes import BOOL, F32, F64, HALVES, DType
 from xla_lowering.ir.evaluate import evaluate
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import COMPARISONS, ELEMENTWISE, SHIFTS, Value, make, simplifies
@@ -128,15 +130,19 @@ def there_and_back(out: Value, x: Value) -> Value | None:
     return origin if origin.dtype is out.dtype else None
 
 
+@functools.cache
+def _neutral(op: str, dtype: DType) -> bytes:
+    """-0.0 + 0.0 is 0.0, so the identity of a float sum is -0.0."""
+    return ops.constant(-0.0 if op == "add" else ops.identity(op, dtype), dtype).attrs["data"]
+
+
 @simplifies("add", "multiply", "maximum", "minimum", "and", "or", "xor")
 def drop_identity(out: Value, a: Value, b: Value) -> Value | None:
     if out.dtype.acl is None:
         return None
     for x, other in ((a, b), (b, a)):
         if other.base.op == "constant" and not other.base.shape:
-            # -0.0 + 0.0 is 0.0, so the identity of a float sum is -0.0.
-            neutral = -0.0 if out.op == "add" else ops.identity(out.op, out.dtype)
-            if other.base.attrs == ops.constant(neutral, out.dtype).attrs:
+            if other.base.attrs["data"] == _neutral(out.op, out.dtype):
                 return x
             if out.dtype is BOOL and out.op != "xor":
                 return other

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -217,10 +218,18 @@ def strided(x: Value, shape: Sequence[int], strides: Sequence[int], offset: int 
     return make("view", [x], x.dtype, tuple(shape), layout=Layout.of(shape, strides, offset))
 
 
+@functools.lru_cache(4096)
+@np.errstate(all="ignore")
+def _whole_number(number: int, dtype: DType) -> bytes:
+    if dtype.is_integer:
+        number = (number - dtype.lowest) % (1 << dtype.bits) + dtype.lowest
+    return np.asarray(number, dtype.numpy).tobytes()
+
+
 def constant(value: Any, dtype: DType) -> Value:
     """An array or scalar known at compile time. A Python integer wraps to fit."""
-    if isinstance(value, int) and dtype.is_integer:
-        value = (value - dtype.lowest) % (1 << dtype.bits) + dtype.lowest
+    if isinstance(value, int):
+        return Value("constant", (), dtype, (), {"data": _whole_number(value, dtype)})
     with np.errstate(all="ignore"):
         array = np.asarray(value, dtype.numpy)
     data = array.tobytes()

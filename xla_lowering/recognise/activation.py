@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from xla_lowering.algebra.elements import Axes, Element, on_axes
-from xla_lowering.algebra.forms import Form, atom, erf, exp, mask, tanh
+from xla_lowering.algebra.forms import Atom, Form, atom, erf, exp, mask, tanh
 from xla_lowering.algebra.reader import Algebra, Gradient
 from xla_lowering.algebra.variables import behind, narrowed, uses
 from xla_lowering.ir.dtypes import F32, FLOATS
@@ -21,26 +21,28 @@ _ROOT_HALF = math.sqrt(0.5)
 
 
 class Gate(NamedTuple):
-    value: Form
-    slope: Form
+    value: Callable[[Form], Form]
+    slope: Callable[[Form, Form], Form]  # Of x and the value.
+    functions: list[str]  # The kinds of its `_transcendentals`.
 
 
-def _sigmoid(x: Form) -> Gate:
-    value = 1 / (1 + exp(-x))
-    return Gate(value, value * (1 - value))
+def _sigmoid(x: Form) -> Form:
+    return 1 / (1 + exp(-x))
 
 
-def _normal(x: Form) -> Gate:
-    return Gate((1 + erf(x * _ROOT_HALF)) / 2, exp(x**2 * -0.5) / math.sqrt(2 * math.pi))
-
-
-def _nearly_normal(x: Form) -> Gate:
-    t = tanh(_LINEAR * x + _CUBIC * x**3)
-    return Gate((1 + t) / 2, (1 - t**2) * (_LINEAR + 3 * _CUBIC * x**2) / 2)
-
-
-_GATES: dict[str, Callable[[Form], Gate]]
-_GATES = {"silu": _sigmoid, "gelu": _normal, "tanh_gelu": _nearly_normal}
+_GATES = {
+    "silu": Gate(_sigmoid, lambda x, p: p * (1 - p), ["exp"]),
+    "gelu": Gate(
+        lambda x: (1 + erf(x * _ROOT_HALF)) / 2,
+        lambda x, p: exp(x**2 * -0.5) / math.sqrt(2 * math.pi),
+        ["erf"],
+    ),
+    "tanh_gelu": Gate(
+        lambda x: (1 + tanh(_LINEAR * x + _CUBIC * x**3)) / 2,
+        lambda x, p: 2 * p * (1 - p) * (_LINEAR + 3 * _CUBIC * x**2),
+        ["exp", "exp"],
+    ),
+}
 _TRANSCENDENTAL = "exponential", "exp2", "logistic", "tanh", "erf", "erfc"
 
 
@@ -85,15 +87,19 @@ def _readings(start: Value, axes: Axes, users: Users) -> Iterator[tuple[_Pointwi
         return
     for x in behind(Element.over(start.operands[0], axes), 6):
         algebra = _Pointwise(x, axes)
+        if x.value.dtype not in FLOATS or not algebra.is_own(start.operands[0]):
+            continue
         algebra.places.add(Element.over(start, axes))
-        if x.value.dtype not in FLOATS or (place := algebra.define(start)) is None:
+        if (place := algebra.define(start)) is None:
             continue
         own = _transcendentals(algebra.read(place))
-        gates = (name for name in _GATES if own == _transcendentals(_GATES[name](algebra.x).value))
-        yield from ((algebra, name) for name in gates)
+        kinds = [function.kind for function, _ in own]
+        for name, gate in _GATES.items():
+            if kinds == gate.functions and own == _transcendentals(gate.value(algebra.x)):
+                yield algebra, name
 
 
-def _transcendentals(form: Form) -> set[object]:
+def _transcendentals(form: Form) -> set[tuple[Atom, float]]:
     """Returns the functions that a form is made of, with the sizes of the exponents in them."""
     inner = [_transcendentals(x.of[1]) for x in form.atoms if x.kind == "group"]
     pairs = (pair for monomial in form.terms for pair in monomial)
@@ -111,10 +117,10 @@ def gated(start: Value, users: Users) -> list[Found]:
 
 
 def _gated(algebra: _Pointwise, name: str, users: Users) -> Iterator[tuple[Value, Value]]:
-    gate = functools.cache(_GATES[name])
-    result = lambda x: x * gate(x).value
-    derivative = functools.cache(lambda x: gate(x).value + x * gate(x).slope)
-    for node, _ in algebra.follow(users, *algebra.branches(gate(algebra.x).value, users)):
+    gate, slope = functools.cache(_GATES[name].value), _GATES[name].slope
+    result = functools.cache(lambda x: x * gate(x))
+    derivative = functools.cache(lambda x: gate(x) + x * slope(x, gate(x)))
+    for node, _ in algebra.follow(users, *algebra.branches(gate(algebra.x), users)):
         if algebra.repeats_a_result(node.value):
             continue
         last = node.of(narrowed(node.value, users))
@@ -136,7 +142,7 @@ def sigmoid(start: Value, users: Users) -> list[Found]:
     def find(axes: Axes) -> Iterator[Found]:
         for algebra in (each for each, name in _readings(start, axes, users) if name == "silu"):
             for node, _ in algebra.follow(users):
-                if algebra.is_everywhere(node, lambda x: _sigmoid(x).value):
+                if algebra.is_everywhere(node, _sigmoid):
                     new = node.filled(_composite(algebra, node, "logistic"))
                     yield Found({node.value: new}, algebra.inside, algebra.inputs)
                     return

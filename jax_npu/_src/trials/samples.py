@@ -20,9 +20,10 @@ _CHUNK = 1 << 20
 
 def _specials(dtype: DType) -> np.ndarray:
     if dtype.is_float:
-        large = 200 if dtype is F16 else 3e9
-        sizes = [0, 0.5, 1, 2.5, 90, large, math.inf]
-        return np.array([math.nan, *sizes, *np.negative(sizes)], dtype.numpy)
+        # If two large ones cancelled, a sum would depend on its order, and no nudge would show it.
+        large = [200, -230] if dtype is F16 else [3e9, -4.1e9]
+        sizes = [0, 0.5, 1, 2.5, 90, math.inf]
+        return np.array([math.nan, *large, *sizes, *np.negative(sizes)], dtype.numpy)
     ends = [] if dtype is BOOL else [dtype.lowest, dtype.highest, 2, dtype.bits, -1]
     return np.array([0, 1, *ends]).astype(dtype.numpy)
 
@@ -76,7 +77,8 @@ def samples(trial: Trial) -> list[Sample]:
     if not trial.takes_specials:
         return [Sample(trial, seed) for seed in range(2)]
     rows = max(math.prod(x.shape) for x in (*trial.parameters, *trial.results)) // trial.columns
-    return [Sample(trial, seed) for seed in range(5 + min(2048 // max(rows, 1), 27))]
+    more = min(2048 // max(rows, 1), _PERIOD // trial.columns, 27)  # A long loop's twin is slow.
+    return [Sample(trial, seed) for seed in range(5 + more)]
 
 
 def _gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -177,9 +177,10 @@ def _first_line(error: Exception) -> str:
 
 def _judge(trial: Trial, tell: Callable[[Progress], None]) -> Verdict | Inconclusive:
     try:
-        bench = _Bench(trial, tell)
-        bench.check_answers()
-        return bench.race()
+        with jax.enable_x64():  # An index may be an int64.
+            bench = _Bench(trial, tell)
+            bench.check_answers()
+            return bench.race()
     except _Objection as objection:
         return Verdict(*objection.args)
     except Exception as error:

@@ -2,12 +2,11 @@
 
 import random as generator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import check, random
+from support import check, npu, random, run_on
 from support.card_kernels import kernels_win
 
 pytestmark = pytest.mark.usefixtures("fused")
@@ -79,11 +78,14 @@ def test_long_rows_in_chunks(shape, axes, seed):
 
     def fn(x):
         x, signs = -x, jnp.where(x > 2, -1, 1)
-        results = [x.sum(axes), x.max(axes), signs.prod(axes), signs.sum(axes), (x > 8).any(axes)]
+        results = [x.sum(axes), signs.prod(axes), signs.sum(axes), (x > 8).any(axes)]
         if isinstance(axes, int):
             results += [x.argmax(axes), x.argmin(axes), lax.cummin(x, axes, reverse=seed % 2 == 1)]
             results.append(lax.cumsum(signs, axes, reverse=seed > 1))
         return results
 
+    x = awkward(shape, seed)
     with kernels_win():
-        check(jax.jit(fn), awkward(shape, seed), tol=0)
+        check(fn, x, tol=0)
+        # Over two axes, XLA:CPU's maximum can lose a NaN.
+        np.testing.assert_array_equal(run_on(npu(), lambda x: (-x).max(axes), x), (-x).max(axes))

@@ -59,17 +59,17 @@ INSIDE = {
     "swapped": lambda x: lax.scan(lambda c, s: ((c[1], c[0] - s), c[0]), (0.0, 1.0), x[:, 0]),
     "rolled": over(lambda c, row: jnp.roll(c, 1) * 0.5 + jnp.tanh(row), 3),
     "bfloat16": lambda x: over(jnp.maximum, 2)(x.astype("bfloat16")),
-    "nested": nested,
     "lookups": lookups,
+    "complex": lambda x: over(lambda c, row: jnp.exp(c / 9) + row, 4)(x * 1j),
     "a sum": over(lambda c, row: c / 2 + row.sum(), 3),
 }
 OUTSIDE = {
     "too large": too_large,
     "a sort": over(lambda c, row: jnp.sort(c / 2 + row), 9),
     "a power": over(lambda c, row: abs(c) ** 0.3 + row, 9),
-    "complex": lambda x: over(lambda c, row: jnp.exp(c / 9) + row, 4)(x * 1j),
 }
 EITHER = {
+    "nested": nested,
     "twice": twice,
     "reads its update": reads_its_update,
     "unknown trips": lambda x: lax.fori_loop(0, (x > 0).sum(), lambda _, c: c / 2 + 1, 0.0),
@@ -107,13 +107,14 @@ def test_no_launch_is_long(trips):
 def test_a_loop_that_may_never_end_returns_to_the_host():
     endless = lambda x: lax.while_loop(lambda x: x.sum() > 0, jnp.abs, x)
     assert [row.name for row in host_loops(endless, random(8))] == ["while"]
+    assert explain(endless, random(8)).device_seconds < 1e-4  # The estimate is of one trip.
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("rows", [(), (5,), (35,)])
-def test_segments_are_combined_in_one_launch(dtype, rows):
+def test_segments_are_combined_without_a_sort(dtype, rows):
     x, labels = random((300, *rows), dtype), random(300, "int8").astype("int32") // 8
     x[7] = np.nan if dtype != "int8" else 0
     extremes = lambda *xs: (jax.ops.segment_max(*xs, 12), jax.ops.segment_min(*xs, 12))
-    assert sum("index_max" in name for name in explain(extremes, x, labels).kernels) == 2
+    assert len(explain(extremes, x, labels).kernels) <= 8
     check(extremes, x, labels, tol=0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Container, Iterator, Sequence
+from typing import Literal
 
 from xla_lowering.codegen.fusion.coalesce import Load, Policy, Step, coalesce
 from xla_lowering.codegen.fusion.group import SCATTERS, Domain
@@ -13,6 +14,9 @@ from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 
+_KINDS: dict[str, Literal["scatter", "scan"]] = {"scan": "scan"}
+_KINDS |= dict.fromkeys(SCATTERS, "scatter")
+
 
 def separate_steps(graph: Graph, statements: dict[Value, Statement]) -> list[Step]:
     steps, needed = [], set(graph.results)
@@ -21,8 +25,7 @@ def separate_steps(graph: Graph, statements: dict[Value, Statement]) -> list[Ste
             continue
         if statement := statements.get(node):
             needs = [*statement.reads, *node.operands[: node.op in SCATTERS]]
-            kind = "scatter" if node.op in SCATTERS else "scan" if node.op == "scan" else None
-            load = Load(statement.domain, statement.cost, kind)
+            load = Load(statement.domain, statement.cost, _KINDS.get(node.op))
             steps.append(Step([node], needs, load, [statement]))
         else:
             steps.append(Step([node], node.operands))

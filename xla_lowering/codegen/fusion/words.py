@@ -81,7 +81,8 @@ def _words_of(*values: Value) -> list[_Words]:
     def words(x: Value, depth: int = 0) -> _Words:
         if (number := ops.scalar_of(x)) is not None:
             whole = int(number) & _ANY
-            return _Words(*(ops.full(x.shape, n, U32) for n in divmod(whole, _WORD)[::-1]), whole)
+            high, low = (ops.full(x.shape, n, U32) for n in divmod(whole, _WORD))
+            return _Words(low, high, whole)
         if x.op == "convert" and x.operands[0].dtype.bits < 64:
             return _extended(x.operands[0])
         if x.op == "iota" and x.size <= I32.highest:

@@ -134,11 +134,11 @@ class _Writer:
                     stash.store(lanes, column, elements.at(x, position))
             following = []
             for each, state in zip(reductions, states(carried)):
-                _, x = self._operand(each.node, position)
+                _, term = self._operand(each.node, position)
                 if along_rows and lanes.used < lanes.width:
                     in_use = self.b.vector([i < lanes.used for i in range(lanes.width)], BOOL)
-                    x = select(in_use, x, each.identity)
-                following += each.step(state, x, column)
+                    term = select(in_use, term, each.identity)
+                following += each.step(state, term, column)
             self._store([pair for pair in self.outputs if pair[0] in sweep.stored], position)
             return following
 

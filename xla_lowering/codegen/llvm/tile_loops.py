@@ -29,16 +29,21 @@ def over(
     def once(i: Reg, state: Sequence[Reg]) -> Sequence[Reg]:
         return body(Index.of(Atom(i, 0, extent - 1, int(width > 1))), state)
 
-    return (
-        b.loop(0, extent, width, once, state) if extent > width else once(b.constant(0, I64), state)
-    )
+    if extent <= width:
+        return once(b.constant(0, I64), state)
+    return b.loop(0, extent, width, once, state)
 
 
 def for_each_vector(b: Builder, shape: Sequence[int], body: Callable[[Lanes, Index], None]) -> None:
     rows, columns = (1, 1, *shape)[-2:]
-    lanes = Lanes(b, *[math.gcd(columns, WIDTH)] * 2)
+    width = math.gcd(columns, WIDTH)
+    lanes = Lanes(b, width, width)
 
     def row(r: Index, _: Sequence[Reg]) -> Sequence[Reg]:
-        return over(b, columns, lanes.width, lambda c, _: body(lanes, r * columns + c) or ())
+        def vector(c: Index, _: Sequence[Reg]) -> Sequence[Reg]:
+            body(lanes, r * columns + c)
+            return ()
+
+        return over(b, columns, width, vector)
 
     over(b, rows, 1, row)

@@ -170,7 +170,8 @@ class _Writer:
     def _reduce(self, node: Value, x: Value) -> Reg | Array:
         b, (rows, columns) = self.b, (1, *x.shape)[-2:]
         result, is_along = self._buffer(node.size, node.dtype), node.attrs["axes"] == (x.rank - 1,)
-        lanes = Lanes(b, *[math.gcd(columns, 16)] * 2)
+        width = math.gcd(columns, 16)
+        lanes = Lanes(b, width, width)
         fold = Fold(lanes, node)
 
         def line(outer: Index, _: Sequence[Reg]) -> Sequence[Reg]:
@@ -236,8 +237,10 @@ class _Writer:
         following = dict(zip(parameters, body.results))
 
         def trip(carries: Sequence[Reg]) -> list[Reg]:
-            for x, made in (*buffers.items(), *zip(scalars, carries)):
-                self._define(x, made)
+            for x, buffer in buffers.items():
+                self._define(x, buffer)
+            for x, carry in zip(scalars, carries):
+                self._define(x, carry)
             self.run(body)
             regs = [self._scalar(following[x]) for x in scalars]
             # A carry may be made from another, so all are computed before any is replaced.

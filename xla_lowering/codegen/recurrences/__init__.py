@@ -21,7 +21,6 @@ from xla_lowering.ir.loop import trips_of
 from xla_lowering.ir.value import Value, bundle
 
 _LONGEST_LAUNCH = 0.01  # Seconds.
-_PRICED_TRIPS = 1024  # Of a loop whose length is not known.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,8 +56,8 @@ class Recurrences:
 
         try:
             loop = loop if trips else bounds.as_while(loop)
-            whole = kernel_for(loop, trips or _PRICED_TRIPS, chip)
-            each = chip.seconds(whole[0].work) / (trips or _PRICED_TRIPS)
+            whole = kernel_for(loop, trips or 1, chip)
+            each = chip.seconds(whole[0].work) / (trips or 1)
             if each > chip.launch and each > self._trip_outside(loop):
                 return None
             return bounds.in_launches(loop, max(int(_LONGEST_LAUNCH / each), 1), launch)

@@ -8,8 +8,9 @@ from xla_lowering.codegen.refusal import Refusal
 from xla_lowering.ir import control, ops
 from xla_lowering.ir.attributes import Slice
 from xla_lowering.ir.dtypes import BOOL, I32
+from xla_lowering.ir.graph import remake
 from xla_lowering.ir.loop import Loop, trips_of
-from xla_lowering.ir.value import Type, Value, make
+from xla_lowering.ir.value import Type, Value
 
 # It makes a kernel of a loop that takes so many trips at the most, and returns its outputs.
 Launch = Callable[[Value, int], list[Value]]
@@ -23,10 +24,8 @@ def _counted(loop: Loop, limit: Value) -> None:
     """Adds a last carry that counts the trips, and ends the loop at the limit."""
     counter = loop.add(ops.constant(0, limit.dtype), limit.type)
     loop.following[counter] = counter + 1
-    loop.test, loop.count = (
-        (counter < limit if loop.test is None else loop.test & (counter < limit)),
-        None,
-    )
+    loop.test = counter < limit if loop.test is None else loop.test & (counter < limit)
+    loop.count = None
 
 
 def as_while(node: Value) -> Value:
@@ -63,8 +62,7 @@ def _repeat(
     outputs: Sequence[Type],
 ) -> Value:
     count = ops.constant(trips, like.operands[-1].dtype)
-    attrs = like.attrs | {"slices": tuple(slices), "outputs": tuple(outputs)}
-    return make("repeat", [*operands, count], *like.type, **attrs)
+    return remake(like, [*operands, count], slices=tuple(slices), outputs=tuple(outputs))
 
 
 def _in_equal_parts(node: Value, parts: int, length: int, launch: Launch) -> list[Value]:
@@ -72,9 +70,8 @@ def _in_equal_parts(node: Value, parts: int, length: int, launch: Launch) -> lis
     (body,), outputs = node.attrs["regions"], node.attrs["outputs"]
     outer = Loop(count=ops.constant(parts, I32))
     seen, given, slices = [], [], list[Slice | None]()
-    for i, (x, inner, where) in enumerate(
-        zip(node.operands, body.parameters, node.attrs["slices"])
-    ):
+    arguments = zip(node.operands, body.parameters, node.attrs["slices"])
+    for i, (x, inner, where) in enumerate(arguments):
         is_carried = i < len(outputs)
         if not where:
             seen.append(outer.add(x, x.type) if is_carried else x)
@@ -101,9 +98,7 @@ def _until_done(node: Value, most_trips: int, launch: Launch) -> list[Value]:
     count = len(node.attrs["outputs"])
 
     def some_trips(_: Value, *carries: Value) -> list[Value]:
-        loop = Loop.opened(
-            make("while", [*carries, *node.operands[count:]], *node.type, **node.attrs)
-        )
+        loop = Loop.opened(remake(node, [*carries, *node.operands[count:]]))
         _counted(loop, ops.constant(most_trips, I32))
         *outputs, trips = launch(_node_of(loop.close()), most_trips)
         return [trips.eq(most_trips), *outputs]

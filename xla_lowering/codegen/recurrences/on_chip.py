@@ -17,7 +17,7 @@ from xla_lowering.codegen.tiles.language import Builder, Extent
 from xla_lowering.codegen.tiling.reductions import combines, in_use, reduction_for
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import BOOL, F32, FLOATS, I32, I64
+from xla_lowering.ir.dtypes import BOOL, F32, FLOATS, I32, I64, DType
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout, Shape
 from xla_lowering.ir.loop import trips_of
@@ -105,10 +105,10 @@ def _around(shape: Shape, axis: int) -> Shape:
 class OnChip:
     """Each method gives the tile of one op, from those of its operands."""
 
-    def __init__(self, builder: Builder, tables: dict[bytes, Value]) -> None:
+    def __init__(self, builder: Builder, tables: dict[tuple[DType, bytes], Value]) -> None:
         self._builder, self._tables = builder, tables  # The tiles of the constant arrays.
 
-    def run(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    def run(self, graph: Graph, arguments: Sequence[Value | None]) -> list[Value]:
         tiles: dict = dict(zip(graph.parameters, arguments))
         for node in graph.nodes:
             operands = [tiles[x] for x in node.operands]

@@ -79,9 +79,8 @@ def kernel_for(loop: Value, most_trips: int, chip: Chip) -> tuple[Generated, lis
     twin = remake(loop, list(arguments.values()))
     results = tuple(make("result", [twin], *of, index=i) for i, of in enumerate(outputs))
     in_place = [(i, at) for at, i in enumerate(passed) if i < len(outputs) and slices[i]]
-    flops = most_trips * sum(
-        x.size for x in body.nodes if x.dtype.is_float and x.op != "view" and x.operands
-    )
+    arithmetic = [x for x in body.nodes if x.dtype.is_float and x.op != "view" and x.operands]
+    flops = (1 if tests else most_trips) * sum(x.size for x in arithmetic)
     work, graph = work_of(tiles, "fused_loop", chip), Graph(parameters, results)
     return Generated(tiles, work, graph, in_place, in_place, flops, most_trips), operands
 
@@ -118,12 +117,8 @@ class _Recurrence:
             if any(self.slices) and block > 8:
                 block = max(min(block * BUDGET // needed, block // 2), 8)
             else:
-                members = (
-                    members
-                    // 2
-                    // (UNIT if members > 2 * UNIT else 1)
-                    * (UNIT if members > 2 * UNIT else 1)
-                )
+                unit = UNIT if members > 2 * UNIT else 1
+                members = members // 2 // unit * unit
         raise Refusal("its state does not fit on the chip")
 
 
@@ -137,10 +132,8 @@ class _Writer:
             )
         else:
             self.part = batches.part_of(body, batch, members)
-        if (
-            max(x.size for x in (*self.part.graph.parameters, *self.part.graph.nodes))
-            > _LARGEST_TILE
-        ):
+        graph = self.part.graph
+        if max(x.size for x in (*graph.parameters, *graph.nodes)) > _LARGEST_TILE:
             raise Refusal("an array is too large for the chip")
         self.positions = [body.parameters.index(x) for x, _ in self.part.origins]
         self.carries = len(body.results)
@@ -205,7 +198,7 @@ class _Writer:
         def trip(_: Value, *carries: Value) -> list[Value]:
             return tested(list(map(as_number, self._trip(whole | dict(zip(state, carries))))))
 
-        return self.k.do_while(trip, tested(list(state.values())), self.loop.trips)[1:]
+        return self.k.do_while(trip, tested(list(state.values())))[1:]
 
     def _count(self, j: int, trip: Value) -> Value:
         table, where = self.loop.given[self.positions[j]], self.loop.slices[self.positions[j]]
@@ -230,11 +223,11 @@ class _Writer:
             def rows(j: int) -> tuple[Value, list[Extent], int]:
                 """A loop that runs backwards takes the rows of its tiles from the last."""
                 (start, lanes), (at, step, _) = self._run(j), sliced[j]
-                lowest = first + (trips.count - 1) if step < 0 else first
+                lowest = first + (trips.used - 1) if step < 0 else first
                 return start + lowest * step + at, [trips, lanes], abs(step)
 
             def trip(i: Value, *carried: Value) -> list[Value]:
-                places = {j: trips.count - 1 - i if x.step < 0 else i for j, x in sliced.items()}
+                places = {j: trips.used - 1 - i if x.step < 0 else i for j, x in sliced.items()}
                 seen = {
                     j: _slice(tile, places[j], graph.parameters[j]) for j, tile in loaded.items()
                 }
@@ -251,7 +244,7 @@ class _Writer:
                 ops.full([trips.size, self._run(j)[1].size], 0, _stacked_type(graph.results[j]))
                 for j in written
             ]
-            final = k.loop(trips.count, trip, [*carries, *blanks], trips)
+            final = k.loop(trips.used, trip, [*carries, *blanks], trips)
             for j, stack in zip(written, final[len(state) :]):
                 start, extents, stride = rows(j)
                 tile = stack.astype(graph.results[j].dtype)

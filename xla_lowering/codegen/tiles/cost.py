@@ -97,10 +97,11 @@ def _terms(node: Value) -> Terms:
     return {}
 
 
-def _add_up(block: Block, mean: float, most: int, pipes: dict[str, collections.Counter]) -> None:
+def _add_up(block: Block, mean: float, most: int, pipes: dict[str, dict[str, float]]) -> None:
     for x in block.results:
         if x.rank == 1:  # Such a carry is copied on each trip.
-            pipes["vector"].update({name: n * most for name, n in _issued(1, x.size).items()})
+            for name, amount in _issued(1, x.size).items():
+                pipes["vector"][name] += amount * most
     for node in block.nodes:
         if body := node.attrs.get("body"):
             _add_up(body, mean * body.trips, most * body.most_trips, pipes)
@@ -113,14 +114,19 @@ def _add_up(block: Block, mean: float, most: int, pipes: dict[str, collections.C
 
 
 def work_of(kernel: Kernel, name: str, chip: Chip) -> target.Kernel:
-    pipes = {pipe: collections.Counter[str]() for pipe in ("load", "store", "vector")}
+    pipes: dict[str, dict[str, float]] = {
+        pipe: collections.defaultdict(float) for pipe in ("load", "store", "vector")
+    }
     _add_up(kernel.body, kernel.blocks, kernel.blocks, pipes)
     read, written = (round(pipes[pipe]["bytes"]) for pipe in ("load", "store"))
     waits = any(x.op == "reduce" or _is_indexed(x) for x, _ in kernel.walk())
-    work = target.Kernel(name, Engine.VECTOR, read, written, pipes["vector"]["instructions"])
+    work = target.Kernel(name, Engine.VECTOR, read, written, round(pipes["vector"]["instructions"]))
     work = work._replace(start=Start.STAGED if waits else Start.PLAIN, tasks=kernel.blocks)
     return max(
-        (work._replace(runs=x["runs"], shuffled=x["shuffled"]) for x in pipes.values()),
+        (
+            work._replace(runs=round(x["runs"]), shuffled=round(x["shuffled"]))
+            for x in pipes.values()
+        ),
         key=chip.access,
     )
 

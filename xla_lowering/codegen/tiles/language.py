@@ -10,7 +10,7 @@ stores them. A tile is a `Value` of rank 0, 1 or 2, so `ir.ops` does the arithme
         k.store(1, start, [lanes], x * 2 + ops.apply("exponential", x))
 
 Addresses are int64 scalars. A tile's last extent is a multiple of 32 bytes, and the elements past
-its `Extent`'s count hold anything. Besides elementwise ops, a tile takes these:
+its `Extent`'s `used` hold anything. Besides elementwise ops, a tile takes these:
 
     view          a broadcast, a transpose, a reshape, or a range of whole rows
     iota, take    on tiles of rank 1
@@ -57,8 +57,8 @@ class Extent(NamedTuple):
     """A tile's extent along one axis, and how much of that is in use."""
 
     size: int
-    count: Address
-    most: int  # Of the count,
+    used: Address
+    most: int  # Of that,
     mean: float  # and its average.
 
     @staticmethod
@@ -76,7 +76,7 @@ class Extent(NamedTuple):
 
     @property
     def is_full(self) -> bool:
-        return isinstance(self.count, int) and self.count == self.size
+        return isinstance(self.used, int) and self.used == self.size
 
 
 class Transfer(NamedTuple):
@@ -182,7 +182,7 @@ class Builder:
             return
         bounds = self._place([block, address(count)])
         body = Block((parameter(block.type),), count / blocks, -(-count // blocks))
-        with self._inside(body):
+        with self._inside(body, is_once=body.most_trips == 1):
             yield body.parameters[0]
         self._append("for", bounds, body=body, step=blocks, outputs=())
 
@@ -197,25 +197,25 @@ class Builder:
         body = Block(tuple(map(parameter, types)), mean, most)
         return self._loop("for", [address(0), address(count), *initial], body, step, step=1)
 
-    def do_while(self, step: Body, initial: Sequence[Value], most_trips: int) -> Sequence[Value]:
-        """Repeats `carries = step(*carries)` for as long as the first of them is true."""
-        body = Block(tuple(parameter(x.type) for x in initial), most_trips, most_trips)
+    def do_while(self, step: Body, initial: Sequence[Value]) -> Sequence[Value]:
+        """Repeats `carries = step(*carries)` while the first is true. The cost has one trip."""
+        body = Block(tuple(parameter(x.type) for x in initial))
         return self._loop("do_while", initial, body, step)
 
     def _loop(
         self, op: str, operands: Sequence[Value], body: Block, traced: Body, **attrs: Any
     ) -> list[Value]:
         operands = self._place(operands)
-        with self._inside(body):
+        with self._inside(body, is_once=op == "for" and body.most_trips == 1):
             body.results = self._place(traced(*body.parameters))
         outputs = tuple(x.type for x in body.results)
         loop = self._append(op, operands, body=body, outputs=outputs, **attrs)
         return [make("result", [loop], *of, index=i) for i, of in enumerate(outputs)]
 
     @contextlib.contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
+    def _inside(self, block: Block, is_once: bool) -> Iterator[None]:
         floor, depth = self._floor, len(self._open)
-        if block.most_trips == 1:  # To leave it saves nothing, and some cores never enter it.
+        if is_once:  # To leave it saves nothing, and some cores never enter it.
             self._floor = depth
         self._open.append(block)
         for x in block.parameters:
@@ -257,7 +257,7 @@ def _transfer(
     shape, means = tuple(x.size for x in extents), tuple(x.mean for x in extents)
     longest, factors = extents[-1].most if extents else 1, tuple(factor for _, factor in shifts)
     transfer = Transfer(array, shape, longest, means, stride, factors)
-    counts = [address(x.count) for x in extents]
+    counts = [address(x.used) for x in extents]
     return transfer, [address(offset), *counts, *(shift for shift, _ in shifts)]
 
 

@@ -42,9 +42,9 @@ def _tilings(group: Group, box: Box, chip: Chip, capacity: int) -> list[Tiling]:
     largest = max(box.pieces, key=lambda piece: piece.columns.size)
     first = job(largest).best()
     found = [first and (first if x is largest else job(x).best_beside(first)) for x in box.pieces]
-    if not all(found):
+    if None in found:
         raise Refusal("no shape of tile suits all its arrays")
-    return found
+    return [x for x in found if x]
 
 
 def tile(group: Group, chip: Chip) -> Kernel:

@@ -57,7 +57,7 @@ class Job:
             return self._cheapest([Tiling(each, other.lanes) for each in (*rows, None)])
         room = self.capacity // (other.rows.size if other.rows else 1)
         lanes = [self._lanes(axes, room, self._unit) for axes in self._runs(self.combined)]
-        return self._cheapest([Tiling(other.rows, each) for each in lanes or [None]])
+        return self._cheapest([Tiling(other.rows, each) for each in lanes] or [Tiling(other.rows)])
 
     def _cheapest(self, tilings: Sequence[Tiling]) -> Tiling | None:
         cycles = list(map(self._cycles, tilings))
@@ -131,11 +131,10 @@ class Job:
         height, width = (x.size if x else 1 for x in tiling)
         tasks, trips = (math.prod(tiling.trips(x).values()) for x in (self.kept, self.combined))
         instruction = max(chip.run_cycles, height * width / _VECTOR)
-        pipes = collections.Counter({"vector": self.instructions * instruction})
+        pipes = collections.defaultdict(float, vector=self.instructions * instruction)
         if self.is_scan and lanes and lanes.axes[0].is_column:
-            pipes["vector"] += math.log2(width) * (
-                height * width * chip.shuffle_cycles + 8 * instruction
-            )
+            step = height * width * chip.shuffle_cycles + 8 * instruction
+            pipes["vector"] += math.log2(width) * step
         elif self.is_scan:
             pipes["vector"] += math.log2(2 * height) * 3 * instruction
         if self.combined and lanes and lanes.axes[0].is_column and trips == 1:
@@ -153,11 +152,11 @@ class Job:
         chip, (rows, lanes) = self.chip, access.along(tiling)
         if not lanes:
             return {}
-        height, width = rows.dimension.count if rows else 1, lanes.dimension.size
+        height, width = rows.dimension.used if rows else 1, lanes.dimension.size
         way = access.way(rows, lanes)
         match way:
             case Way.DENSE:
-                along, length = rows, lanes.dimension.count
+                along, length = rows, lanes.dimension.used
             case Way.TRANSPOSED:
                 along, length = lanes, height
             case Way.GATHERED:
@@ -166,7 +165,7 @@ class Job:
                 along, length = lanes, 1
             case None:
                 return {"memory": math.inf}
-        count = along.dimension.count if along else 1
+        count = along.dimension.used if along else 1
         if along and (along.shifts or along.strides[1:] or along.strides[0] < length):
             runs = count * chip.run_cycles
         elif along and (along.strides[0] > length or length % self._unit):

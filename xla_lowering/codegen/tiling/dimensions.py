@@ -31,7 +31,7 @@ class Dimension(NamedTuple):
         return [self.step, *(axis.extent for axis in self.axes[1:])]
 
     @property
-    def count(self) -> int:
+    def used(self) -> int:
         return self.step * self.inner
 
 

@@ -27,7 +27,7 @@ def combines(node: Value) -> bool:
 
 def in_use(extent: Extent) -> Value:
     """Returns a mask of the places that count. Floats are the cheaper to compare."""
-    count = language.address(extent.count).astype(I32).astype(F32)
+    count = language.address(extent.used).astype(I32).astype(F32)
     return ops.iota([extent.size], 0, F32) < count
 
 

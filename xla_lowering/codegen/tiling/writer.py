@@ -124,10 +124,10 @@ class _Columns:
             frame = self._frame(self._trips - 1 - trip if reverse else trip)
             (x,) = self._masked(frame, fold.state(frame.tile(write.element), trip), fold.identity)
             if columns:
-                x = scanned(x, fold.kind, self._axis, columns.count, reverse)
+                x = scanned(x, fold.kind, self._axis, columns.used, reverse)
             x = ops.apply(fold.kind, self._by_row(carry), x)
             frame.store(write, fold.result([x]))
-            last = 0 if reverse or not columns else columns.count - 1
+            last = 0 if reverse or not columns else columns.used - 1
             if columns and self._is_along and x.rank == 2:
                 return [in_each_row(x, ops.constant(last, I32)).reshape(*of_rows)]
             return [x[last] if columns else x.reshape(*of_rows)]

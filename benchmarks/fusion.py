@@ -1,4 +1,4 @@
-"""What fusion saves a card: `python -m benchmarks.fusion`. Nothing is run.
+"""More parts of language models: `python -m benchmarks.fusion`. Nothing is run.
 
 Given words, it prints the whole report of each program that has one of them in its name.
 """
@@ -16,7 +16,7 @@ from benchmarks import language_models as llama
 from benchmarks.language_models import Goal, Programs
 from benchmarks.plans import Plan, bf16, f32
 
-TITLE = "Fused kernels"
+TITLE = "Sampling, schedules and capped attention"
 
 
 def _key() -> Any:
@@ -50,25 +50,20 @@ def capped_attention(heads: int, key_heads: int, width: int, has_gradient: bool)
 
 
 PROGRAMS: Programs = {
-    "fused split and categorical, 8 by 128,256": (sampling, Goal(12, 0.03)),
-    "fused AdamW on a layer's nine float32 weights": (llama.adamw, Goal(14, 6.5)),
-    "fused AdamW, with warm-up and cosine decay": (
+    "split and categorical, 8 by 128,256": (sampling, Goal(12, 0.03)),
+    "AdamW, with warm-up and cosine decay": (
         partial(llama.adamw, optax.warmup_cosine_decay_schedule(0, 3e-4, 2000, 100_000)),
         Goal(14, 6.5),
     ),
-    "fused layer gradient, 4,096 tokens": (
-        partial(llama.over_tokens, llama.with_gradient(llama.layer), 4096),
-        Goal(50, 8),
-    ),
-    "fused capped attention, 32 heads of 128": (
+    "capped attention, 32 heads of 128": (
         partial(capped_attention, 32, 32, 128, has_gradient=False),
         Goal(4, None, 0.02),
     ),
-    "fused capped attention and its gradient, 32 heads of 128": (
+    "capped attention and its gradient, 32 heads of 128": (
         partial(capped_attention, 32, 32, 128, has_gradient=True),
         Goal(8, None, 0.02),
     ),
-    "fused capped attention and its gradient, 16 heads of 256 with 8 of keys": (
+    "capped attention and its gradient, 16 heads of 256 with 8 of keys": (
         partial(capped_attention, 16, 8, 256, has_gradient=True),
         Goal(8, None, 0.02),
     ),

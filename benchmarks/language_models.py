@@ -142,7 +142,7 @@ Programs = dict[str, tuple[Callable[[], Plan], Goal]]
 _layer_gradient = partial(over_tokens, with_gradient(layer))
 PROGRAMS: Programs = {
     "layer forward, 4,096 tokens": (partial(over_tokens, layer, 4096), Goal(20, 3, 0.5)),
-    "layer gradient, 4,096 tokens": (partial(_layer_gradient, 4096), Goal(55, 9, 1.5)),
+    "layer gradient, 4,096 tokens": (partial(_layer_gradient, 4096), Goal(50, 8, 1.5)),
     "layer gradient, 32,768 tokens": (partial(_layer_gradient, 32768), Goal(55, 60, 12)),
     "gradient of 32 layers, under scan and checkpoint": (
         partial(over_tokens, with_gradient(layers), 4096, LAYERS),
@@ -151,7 +151,7 @@ PROGRAMS: Programs = {
     "decode of a layer, 8 by 4,096 slots": (partial(decode, decode_layer), Goal(24, 0.66, 0.05)),
     "decode of 32 layers, under scan": (partial(decode, decode_layers, LAYERS), Goal(28, 21, 0.05)),
     "cross entropy and its gradient, 4,096 by 128,256": (cross_entropy, Goal(20, 16)),
-    "AdamW on a layer's nine float32 weights": (adamw, Goal(25, 7.5)),
+    "AdamW on a layer's nine float32 weights": (adamw, Goal(14, 6.5)),
     "AdamW, with a weight decay of 0.1": (partial(adamw, decay=0.1), Goal(25, 7.5)),
     "ragged_dot, 8,192 by 2,048 by 768, 64 experts": (experts, Goal(5, 0.35)),
     "int8 product, 4,096 cubed": (int8_product, Goal(3, 0.13)),

@@ -10,7 +10,7 @@ import numpy as np
 import jax_npu
 from benchmarks import measure, timing
 from benchmarks.measure import NPU, XLA
-from benchmarks.programs import CAPACITY, GPT2, PROMPT
+from benchmarks.programs import CAPACITY, GPT2
 from examples import gpt2
 
 
@@ -27,13 +27,6 @@ def call_seconds() -> dict[str, float]:
 
 def _caches(params: Any, capacity: int) -> Any:
     return jax.eval_shape(lambda: gpt2.empty_caches(params, capacity))
-
-
-def layer_launches() -> int:
-    params = gpt2.load(GPT2)
-    args = params["layers"][0], params["positions"][:PROMPT], _caches(params, PROMPT)[0], 0
-    with measure.compiling_for(NPU):
-        return len(jax_npu.explain(jax.jit(gpt2.layer, donate_argnums=2), *args).kernels)
 
 
 def cache_passes() -> float:

@@ -100,7 +100,8 @@ def whole_programs(wanted: Filter) -> Iterator[Section]:
     chosen = _chosen(programs.PROGRAMS, wanted)
     if results := {name: _in_new_process(_measure_program, name) for name, _ in chosen}:
         section = _run_times(f"Whole programs, against {XLA}", results, XLA)
-        section.targets = speed_targets("Speed of whole programs", section.speedups.values(), 1.3)
+        speedups = section.speedups.values()
+        section.targets = speed_targets("Speed of whole programs", speedups, 2.2, 0.8)
         yield from (section, _compile_costs(results), _unfused(results))
 
 
@@ -120,15 +121,11 @@ def many_devices(wanted: Filter) -> Iterator[Section]:
 
 
 def single_operators(wanted: Filter) -> Iterator[Section]:
-    for kind, table, goal in (
-        ("Compound", operators.COMPOUND, 1.3),
-        ("Basic", operators.BASIC, 1.5),
-    ):
-        if results := {name: measure(build) for name, build in _chosen(table, wanted)}:
-            section = _run_times(f"{kind} operators, against the faster peer", results, XLA, TORCH)
-            what = f"Speed of {kind.lower()} operators"
-            section.targets = speed_targets(what, section.speedups.values(), goal)
-            yield section
+    table = operators.COMPOUND | operators.BASIC
+    if results := {name: measure(build) for name, build in _chosen(table, wanted)}:
+        section = _run_times("Operators, against the faster peer", results, XLA, TORCH)
+        section.targets = speed_targets("Speed of operators", section.speedups.values(), 2, 0.9)
+        yield section
 
 
 def long_attention(wanted: Filter) -> Iterator[Section]:
@@ -150,10 +147,6 @@ def overhead(wanted: Filter) -> Iterator[Section]:
         seconds = overheads.call_seconds()
         section.rows.append((name, duration(seconds[NPU]), duration(seconds[XLA])))
         section.targets.append(at_most("Time of a small call", seconds[NPU] / seconds[XLA], 1.5))
-    if wanted(name := "Launches in a GPT-2 layer"):
-        launches = overheads.layer_launches()
-        section.rows.append((name, str(launches), ""))
-        section.targets.append(Target(name, str(launches), "at most 13", launches <= 13))
     if wanted(name := "Passes over GPT-2's KV cache for a token"):
         passes = overheads.cache_passes()
         section.rows.append((name, f"{passes:.2f}", ""))

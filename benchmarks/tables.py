@@ -56,11 +56,11 @@ def at_most(what: str, ratio: float, goal: float) -> Target:
     return Target(what, times(ratio), f"at most {goal:g}x", ratio <= goal)
 
 
-def speed_targets(what: str, speedups: Iterable[float], mean: float) -> list[Target]:
+def speed_targets(what: str, speedups: Iterable[float], mean: float, worst: float) -> list[Target]:
     ratios = list(speedups)
     return [
         at_least(f"{what}, geometric mean", statistics.geometric_mean(ratios), mean),
-        at_least(f"{what}, worst", min(ratios), 0.8),
+        at_least(f"{what}, worst", min(ratios), worst),
     ]
 
 

@@ -56,12 +56,16 @@ def _dropping(write: Callable[..., Value], x: Value, rows: Rows, updates: Value)
     return _put(write(x, ops.select(rows.kept, rows.index, spare), updates), spare, saved)
 
 
+def add_masked(x: Value, rows: Rows, updates: Value) -> Value:
+    return index_add(x, rows.index, ops.select(rows.kept[:, None], updates, -0.0))
+
+
 def add(x: Value, rows: Rows, updates: Value) -> Value:
     outer, length, inner = x.shape
     # A fresh table, such as an embedding's gradient, takes a longer pass than the mask does.
     cheap = max(_CHEAP_TO_MASK, 0 if ops.scalar_of(x) is None else x.size)
     if updates.size <= cheap or (outer * inner == 1 and 4 * length > updates.size):
-        return index_add(x, rows.index, ops.select(rows.kept[:, None], updates, -0.0))
+        return add_masked(x, rows, updates)
     return _dropping(index_add, x, rows, updates)
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from xla_lowering.decompose.bodies import bound
-from xla_lowering.decompose.row_updates import Rows, keep_extreme
+from xla_lowering.decompose.row_updates import Rows, add_masked, keep_extreme
 from xla_lowering.decompose.scatter import by_rows
 from xla_lowering.ir import ops
-from xla_lowering.ir.graph import Graph, monoid_of
+from xla_lowering.ir.dtypes import F32, I32
+from xla_lowering.ir.graph import monoid_of
 from xla_lowering.ir.value import Value
 from xla_lowering.select.library import In, as_signed, call, scalar
 from xla_lowering.select.tables import offers, selects
@@ -17,19 +20,21 @@ from xla_lowering.target.descriptor import WIDE_UNSIGNED
 
 
 @offers.asking("scatter")
-def extreme(
+def atomic(
     target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any
 ) -> Value | None:
+    """Inside a kernel, it costs nothing to mask the updates that are dropped."""
     kind, dtype = monoid_of(bound(attrs["regions"][0], captures)), operands[1].dtype
     fits = dtype.acl is not None and dtype.bits <= 32
-    if not (target.fuses and kind in ("maximum", "minimum") and fits) or attrs["unique"]:
+    if not target.fuses or not fits:
         return None
-
-    def update(
-        _: Graph, xs: list[Value], rows: Rows, updates: list[Value], __: bool
-    ) -> list[Value]:
-        return [keep_extreme(kind, xs[0], rows, updates[0])]
-
+    if kind == "add" and (dtype is I32 or (dtype is F32 and not target.is_deterministic)):
+        combine: Callable[[Value, Rows, Value], Value] = add_masked
+    elif kind in ("maximum", "minimum") and not attrs["unique"]:
+        combine = functools.partial(keep_extreme, kind)
+    else:
+        return None
+    update = lambda _, xs, rows, updates, __: [combine(xs[0], rows, updates[0])]
     return by_rows(update, out, captures, *operands, **attrs)
 
 

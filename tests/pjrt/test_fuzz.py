@@ -18,12 +18,12 @@ pytestmark = pytest.mark.usefixtures("on_npu")
 
 X = np.ones((3, 4), np.float32)
 KERNEL = """
-declare double @sin(double)
+declare float @sinf(float)
 define void @kernel(ptr %p) nounwind {
-  %x = load double, ptr %p
-  %y = call double @sin(double %x)
-  %z = fmul double %y, 1.5
-  store double %z, ptr %p
+  %x = load float, ptr %p
+  %y = call float @sinf(float %x)
+  %z = fmul float %y, 1.5
+  store float %z, ptr %p
   ret void
 }
 """

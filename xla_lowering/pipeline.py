@@ -103,13 +103,19 @@ def _planned_seconds(graph: Graph, target: Target) -> float:
     return select.library_seconds(target, graph)
 
 
-def _fuse(graph: Graph, target: Target, note: Noting) -> Graph:
-    rival = Rival(target, select.library_seconds)
+def _fuse(graph: Graph, options: Options, note: Noting) -> Graph:
+    rival = Rival(options.target, select.library_seconds)
 
     def in_groups(graph: Graph, note: Noting = lambda _: None) -> Graph:
-        return fusion.fuse(select.absorb_biases(graph, target), rival, note)
+        return fusion.fuse(select.absorb_biases(graph, options.target), rival, note)
 
-    return in_groups(Recurrences(rival, in_groups)(fusion.prepare(graph)), note)
+    try:
+        return in_groups(Recurrences(rival, in_groups)(fusion.prepare(graph)), note)
+    except Exception as error:
+        if options.verifies:
+            raise
+        note(f"nothing is fused: the writer of kernels has a bug of ours: {error!r}")
+        return graph
 
 
 def _communicate(graph: Graph, signature: Signature) -> Graph:
@@ -139,7 +145,7 @@ def _lowerings(options: Options, note: Noting) -> Iterator[Stage]:
     yield "emulate", emulate, left
     yield "arrange", arrange, left
     if target.fuses:
-        yield "fuse", partial(_fuse, target=target, note=note), left
+        yield "fuse", partial(_fuse, options=options, note=note), left
         if backend := options.backend:
             yield "compile_kernels", partial(compile_kernels, backend=backend, note=note), left
         yield "lower_the_rest", lower, Level.PRIMITIVE

@@ -213,6 +213,32 @@ def exchanging(x):
     return lax.scan(step, (x[0], x[1]), x[:9])
 
 
+def flags(x):
+    """As an adaptive solver carries them."""
+
+    def trip(state):
+        x, y, steps, is_good, was_good, rejected = state
+        return y, x / 2, steps + 1, x.max() < 1, is_good, rejected + was_good
+
+    return lax.while_loop(lambda s: ~s[4] & (s[2] < 9), trip, (x, x * 3, 0, x[0] > 9, x[1] > 9, 0))
+
+
+def forgetting(x, count):
+    """Two carries get the same value on every trip, so only the first trip sees their start."""
+    trip = lambda _, c: (c[0] + c[1] * c[2], jnp.zeros_like(x), x[::-1] + 1)
+    return lax.fori_loop(0, count, trip, (x, x + 2, x * 3))
+
+
+def counting(h, counts):
+    """Every part of `h` needs the element that the same trip updates."""
+    trip = lambda i, c: (c[0] + c[1][i], c[1].at[i].set(c[1][i] + 1))
+    return lax.fori_loop(0, len(counts), trip, (h, counts * 2))
+
+
+def fibonacci(x, count):
+    return lax.fori_loop(0, count, lambda _, c: (c[1], c[0] + c[1]), (x, x * 2))
+
+
 LOOPS = {
     "a linear recurrence": (linear_recurrence, WIDE[:, :300].T.copy(), TALL[:300]),
     "a wide one, backwards": (lambda a: linear_recurrence(a, a, True), WIDE),
@@ -226,6 +252,13 @@ LOOPS = {
     "branches, and unknown trips": (branching, ROW, np.int32(11)),
     "no trips": (branching, ROW, np.int32(-1)),
     "elements that meet": (mixing, random(64)),
+    "carries that forget": (lambda x: forgetting(x, 3), ROW),
+    "carries that forget, in unknown trips": (forgetting, ROW, np.int32(3)),
+    "carries that would forget, in no trips": (forgetting, ROW, np.int32(0)),
+    "an update that all parts read": (counting, WIDE[0], ROW[:5]),
+    "a carry that is handed on": (fibonacci, ROW, np.int32(7)),
+    "constant outputs": (lambda x: lax.scan(lambda s, _: (s / 2 + 1, (1.0, x)), x, length=9), ROW),
+    "many flags": (flags, ROW),
     "carries that swap": (exchanging, X),
 }
 PROGRAMS = ARITHMETIC | MOVES | COMBINING | LOOPS

@@ -9,6 +9,8 @@ from support.fusible import PROGRAMS
 
 from benchmarks import kernels
 from jax_npu import explain
+from jax_npu._src.settings import settings
+from xla_lowering.codegen import fusion
 
 pytestmark = pytest.mark.usefixtures("fused")
 
@@ -53,3 +55,14 @@ def test_the_library_keeps_what_it_does_as_well(fn, columns, operator):
 def test_a_kernel_that_copies_single_elements_says_so():
     report = explain(lambda x, i: x[i] * 2 + 1, random(100_000), random(64, "int32"))
     assert any("copies single elements" in note for note in report.notes)
+
+
+def test_a_bug_in_the_writer_costs_only_speed(monkeypatch):
+    fn, x = lambda x: jax.nn.softmax(x * x) + 1, random((5, 321))
+    monkeypatch.setattr(fusion, "fuse", lambda *_: 1 / 0)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
+        explain(fn, x)
+    monkeypatch.setenv("JAX_NPU_VERIFY", "off")
+    settings.cache_clear()
+    check(fn, x)
+    assert any("a bug of ours" in note for note in explain(fn, x).notes)

@@ -55,6 +55,15 @@ def too_large(x):
     return lax.fori_loop(0, 5, lambda _, y: jnp.roll(y, 7) - y.mean(), start)
 
 
+def too_long(x):
+    def trip(_, y):
+        for j in range(40):
+            y = y.at[j].set(jnp.sin(y[j + 1]) / 2 + y[j - 1] % 16 / 64)
+        return y
+
+    return lax.fori_loop(0, 3, trip, abs(x[:5].reshape(-1)) + 20)
+
+
 INSIDE = {
     "swapped": lambda x: lax.scan(lambda c, s: ((c[1], c[0] - s), c[0]), (0.0, 1.0), x[:, 0]),
     "rolled": over(lambda c, row: jnp.roll(c, 1) * 0.5 + jnp.tanh(row), 3),
@@ -64,6 +73,7 @@ INSIDE = {
     "a sum": over(lambda c, row: c / 2 + row.sum(), 3),
 }
 OUTSIDE = {
+    "too long": too_long,
     "too large": too_large,
     "a sort": over(lambda c, row: jnp.sort(c / 2 + row), 9),
     "a power": over(lambda c, row: abs(c) ** 0.3 + row, 9),

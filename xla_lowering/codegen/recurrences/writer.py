@@ -12,7 +12,7 @@ from xla_lowering.codegen.recurrences import batches
 from xla_lowering.codegen.recurrences.on_chip import UNIT, OnChip, as_number, prepared, tile_shape
 from xla_lowering.codegen.refusal import Refusal
 from xla_lowering.codegen.tiles import language
-from xla_lowering.codegen.tiles.cost import work_of
+from xla_lowering.codegen.tiles.cost import check_length, work_of
 from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, address
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.ir import ops
@@ -112,6 +112,7 @@ class _Recurrence:
         while members:
             members = -(-members // UNIT) * UNIT if UNIT < members < batch else members
             kernel = _Writer(self, batch, min(members, batch), block).write(chip)
+            check_length(kernel)
             if (needed := on_chip_bytes(kernel)) <= BUDGET:
                 return kernel
             if any(self.slices) and block > 8:
@@ -172,7 +173,9 @@ class _Writer:
         return self.first * each, Extent(size, count * each, most * each, mean * each)
 
     def _load(self, array: int, like: Value, start: Value, lanes: Extent) -> Value:
-        return self.k.load(array, start, [lanes] if like.size > 1 else []).astype(like.dtype)
+        tile = self.k.load(array, start, [lanes] if like.size > 1 else []).astype(like.dtype)
+        # The vendor follows a load to its first vector instruction, by every path through a nest.
+        return language.unfoldable(tile, 0) if self.loop.tests and tile.shape else tile
 
     def _whole(self, j: int) -> Value:
         i, local = self.positions[j], self.part.graph.parameters[j]
@@ -198,7 +201,7 @@ class _Writer:
         def trip(_: Value, *carries: Value) -> list[Value]:
             return tested(list(map(as_number, self._trip(whole | dict(zip(state, carries))))))
 
-        return self.k.do_while(trip, tested(list(state.values())))[1:]
+        return self.k.do_while(trip, tested(list(state.values())), self.loop.trips)[1:]
 
     def _count(self, j: int, trip: Value) -> Value:
         table, where = self.loop.given[self.positions[j]], self.loop.slices[self.positions[j]]
@@ -215,6 +218,9 @@ class _Writer:
             if graph.parameters[j] in graph.nodes and self.positions[j] in loop.passed
         ]
         written = [j for j in sliced if j < self.carries]
+        shared = [j for j in written if j in read and not self.part.origins[j][1]]
+        if shared and self.members < self.batch:
+            raise Refusal("one core would read what another has updated")
         counters = [j for j in sliced if j not in written and self.positions[j] not in loop.passed]
 
         def some_trips(number: Value, *carries: Value) -> Sequence[Value]:

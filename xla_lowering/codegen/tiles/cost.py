@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping
 
 from xla_lowering import target
+from xla_lowering.codegen.refusal import Refusal
 from xla_lowering.codegen.tiles.instructions import POINTWISE, expansion_of, needs_a_vector
 from xla_lowering.codegen.tiles.language import Block, Kernel, Transfer
 from xla_lowering.codegen.tiles.rules import is_uniform
@@ -23,6 +24,7 @@ from xla_lowering.target.kernel import Engine, Start
 
 Terms = Mapping[str, float]
 
+_LONGEST = 5000  # Nodes, once each op is expanded.
 _LANES = 64  # An instruction takes a cycle for so many elements, or for a part of that.
 _ON_THE_SCALAR_UNIT = 2 * _LANES  # What one of its instructions is worth.
 
@@ -133,6 +135,13 @@ def work_of(kernel: Kernel, name: str, chip: Chip) -> target.Kernel:
 
 def _is_indexed(node: Value) -> bool:
     return "transfer" in node.attrs and bool(node.attrs["transfer"].factors)
+
+
+def check_length(kernel: Kernel) -> None:
+    """The vendor's compiler takes seconds over a kernel of this length, and minutes beyond it."""
+    expansions = (expansion_of(x) for x, _ in kernel.walk() if x.op in POINTWISE)
+    if sum(len(x.graph.nodes) for x in expansions) > _LONGEST:
+        raise Refusal("its kernel would be too long")
 
 
 def goes_scalar(kernel: Kernel) -> bool:

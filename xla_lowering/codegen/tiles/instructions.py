@@ -24,7 +24,8 @@ _ON_FLOATS |= {"exponential", "exponential_minus_one", "log", "log_plus_one"}
 _ON_FLOATS |= {"floor", "ceil", "round_nearest_even"}
 
 # These take a scalar from a register. For any other, the vendor fills a tile with it.
-_WITH_A_SCALAR = {"add", "multiply", "maximum", "minimum", "shift_right_arithmetic", "select"}
+# Later releases take one for `select` too, but 1.0.0 does not.
+_WITH_A_SCALAR = {"add", "multiply", "maximum", "minimum", "shift_right_arithmetic"}
 # What the vendor expands itself: into so many instructions, with so many tiles between them.
 _ROUTINES = {"erf": (26, 4), "near_sine": (30, 5), "near_cosine": (30, 5)}
 

@@ -29,7 +29,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import BOOL, F32, I8, I64, TOKEN, DType
-from xla_lowering.ir.graph import ancestors, parameter
+from xla_lowering.ir.graph import ancestors, parameter, reachable
 from xla_lowering.ir.value import Type, Value, make
 from xla_lowering.target.access import BLOCK_BYTES
 
@@ -197,17 +197,22 @@ class Builder:
         body = Block(tuple(map(parameter, types)), mean, most)
         return self._loop("for", [address(0), address(count), *initial], body, step, step=1)
 
-    def do_while(self, step: Body, initial: Sequence[Value]) -> Sequence[Value]:
-        """Repeats `carries = step(*carries)` while the first is true. The cost has one trip."""
+    def do_while(self, step: Body, initial: Sequence[Value], bound: int) -> Sequence[Value]:
+        """Repeats `carries = step(*carries)` while the first is true. The cost has one trip.
+
+        It must be false after `bound` trips.
+        """
         body = Block(tuple(parameter(x.type) for x in initial))
-        return self._loop("do_while", initial, body, step)
+        return self._loop("do_while", initial, body, step, bound=bound)
 
     def _loop(
         self, op: str, operands: Sequence[Value], body: Block, traced: Body, **attrs: Any
     ) -> list[Value]:
         operands = self._place(operands)
         with self._inside(body, is_once=op == "for" and body.most_trips == 1):
-            body.results = self._place(traced(*body.parameters))
+            following = list(traced(*body.parameters))
+            carries = body.parameters[len(body.parameters) - len(following) :]
+            body.results = self._place([_computed_in(body, *x) for x in zip(following, carries)])
         outputs = tuple(x.type for x in body.results)
         loop = self._append(op, operands, body=body, outputs=outputs, **attrs)
         return [make("result", [loop], *of, index=i) for i, of in enumerate(outputs)]
@@ -261,6 +266,26 @@ def _transfer(
     return transfer, [address(offset), *counts, *(shift for shift, _ in shifts)]
 
 
+def _computed_in(body: Block, following: Value, carry: Value) -> Value:
+    """Returns a carry's next value, as the result of an instruction in the loop.
+
+    The vendor would compute an invariant before the loop, over the carry's initial value. And it
+    cannot copy one carry to another.
+    """
+    origin = following
+    while origin.op in ("bitcast", "view"):
+        origin = origin.operands[0]
+    is_invariant = reachable([following]).isdisjoint(body.parameters)
+    if following.rank != 1 or not (is_invariant or origin.op == "parameter"):
+        return following
+    return unfoldable(following, carry)
+
+
+def unfoldable(tile: Value, other: Value | int) -> Value:
+    """Returns a tile of rank 1, by an instruction that the vendor thinks may choose `other`."""
+    return ops.select(ops.iota(tile.shape, 0) < tile.size, tile, other)
+
+
 def gather(tile: Value, positions: Value) -> Value:
     """Returns the elements at these row-major positions, which must all lie in the tile."""
     flat, index = tile.reshape(tile.size), positions.reshape(positions.size)
@@ -276,6 +301,8 @@ def first_of_row(tile: Value, position: Value) -> Value:
 
 
 def with_row(tile: Value, position: Value, new: Value) -> Value:
+    if not any(x.op == "parameter" for x in reachable([new])):
+        new = ops.select(position >= 0, new, 0)  # The vendor fails to move an invariant row.
     return make("with_row", [tile, position, new.broadcast_to(tile.shape[1:])], *tile.type)
 
 

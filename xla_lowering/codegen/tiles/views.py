@@ -29,6 +29,6 @@ def moves_of(view: Value) -> Moves:
     if own.is_dense:
         return Moves(None, offset, own.shape, repeats)
     rows, columns = own.shape[-1], own.strides[-1]
-    if own.strides[:-1] in ((1,), ()) and rows * columns == view.base.size:
+    if (own.shape[:-1] in ((), (1,)) or own.strides[0] == 1) and rows * columns == view.base.size:
         return Moves((rows, columns), offset * rows, own.shape, repeats)
     raise ValueError(f"a tile has no view {view.layout}")

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from xla_lowering.codegen.fusion.group import POINTWISE, Group
 from xla_lowering.codegen.refusal import Refusal
+from xla_lowering.codegen.tiles.cost import check_length
 from xla_lowering.codegen.tiles.language import Builder, Kernel
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.codegen.tiling.boxes import Box, Piece, boxes_of
@@ -62,6 +63,7 @@ def tile(group: Group, chip: Chip) -> Kernel:
         for box, of_pieces in zip(boxes, tilings):
             write_box(k, group, box, of_pieces)
         if (needed := on_chip_bytes(k.kernel)) <= BUDGET:
+            check_length(k.kernel)
             return k.kernel
         largest = max(_size(each) for of_pieces in tilings for each in of_pieces)
         capacity = min(capacity, largest) * BUDGET // needed * 15 // 16

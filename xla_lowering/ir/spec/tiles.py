@@ -24,7 +24,7 @@ def _(out: Value, *operands: Value, transfer: Any) -> bool:
 
 
 @defines("for", "do_while")
-def _(out: Value, *operands: Value, outputs: Outputs, body: Any, step: int = 1) -> bool:
+def _(out: Value, *operands: Value, outputs: Outputs, body: Any, **_: int) -> bool:
     """A `for` takes a start and a stop before its carries. A `do_while` first carries its test."""
     return outputs == tuple(x.type for x in body.results)
 

@@ -89,7 +89,7 @@ class _Writer:
 
     def _do_while(self, node: Value, *initial: Name) -> None:
         trip = functools.partial(self.run, node.attrs["body"])
-        self._results[node] = loops.do_while(self.text, trip, initial)
+        self._results[node] = loops.do_while(self.text, trip, initial, node.attrs["bound"])
 
     def _iota(self, node: Value) -> Name:
         text = self.text

@@ -7,9 +7,10 @@ which is new on each trip: if it were the same, the compiler would move the slic
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
-from xla_lowering.codegen.tiles.mlir.text import Name, Text, listed
+from xla_lowering.codegen.tiles.mlir.text import Name, Text
 from xla_lowering.ir.dtypes import I64
 from xla_lowering.ir.value import Type
 
@@ -47,21 +48,22 @@ def counted(
     return _unpacked(text, text.loop(*bounds, body, [_packed(text, x) for x in initial]))
 
 
-def do_while(text: Text, trip: Trip, initial: Sequence[Name]) -> list[Name]:
-    # The vendor's compiler crashes if it drops a scalar that comes before a tile.
-    order = sorted(range(len(initial)), key=lambda i: not initial[i].type.shape)
+def do_while(text: Text, trip: Trip, initial: Sequence[Name], most_trips: int) -> list[Name]:
+    """Counted loops stand for it, of which the inner two are empty once the test has failed.
 
-    def ordered(names: Sequence[Name]) -> list[Name]:
-        return [names[i] for i in order]
+    The vendor's compiler crashes on many an `scf.while`, and leaves others waiting for a flag.
+    """
 
-    initial = [_packed(text, x) for x in initial]
-    before, after, results = ([text.carry(x.type) for x in initial] for _ in range(3))
-    bound = ", ".join(f"{x} = {y}" for x, y in zip(ordered(before), ordered(initial)))
-    types = ", ".join(x.mlir_type for x in ordered(initial))
-    head = f"{', '.join(map(str, ordered(results)))} = scf.while ({bound})"
-    with text.region(f"{head} : ({types}) -> ({types})"):
-        text.write(f"scf.condition({before[0]}) {listed(ordered(before))}")
-    with text.region("do"):
-        text.write(f"^bb0({', '.join(f'{x}: {x.mlir_type}' for x in ordered(after))}):")
-        text.write(f"scf.yield {listed(ordered(_following(text, trip, after)))}")
-    return _unpacked(text, results)
+    def if_it_goes_on(count: int, body: Callable[..., Sequence[Name]]) -> Callable[..., list[Name]]:
+        def loop(_: str, *holders: Name) -> list[Name]:
+            zero, one, full = map(text.index, (0, 1, count))
+            stop = text.raw(f"arith.select {holders[0]}, {full}, {zero} : index")
+            return text.loop(zero, stop, one, body, holders)
+
+        return loop
+
+    once = if_it_goes_on(1, lambda _, *holders: _following(text, trip, holders))
+    length = math.isqrt(most_trips) + 1
+    bounds = map(text.index, (0, length, 1))
+    packed = [_packed(text, x) for x in initial]
+    return _unpacked(text, text.loop(*bounds, if_it_goes_on(length, once), packed))

@@ -1,17 +1,14 @@
 """Random loops whose state fits on the chip, against XLA:CPU. Their arithmetic is exact."""
 
-import argparse
-import contextlib
+import math
 import random
-import sys
 import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import seeds
 from jax import lax
-from tqdm import tqdm
 
 SHAPES = [(), (3,), (32,), (70,), (5, 8), (33, 7), (1500,), (100, 16), (2, 3, 5), (6000,)]
 DTYPES = [*["float32"] * 4, "int32", "bfloat16", "bool"]
@@ -74,12 +71,15 @@ def updating(step, start, xs, count):
     return lax.fori_loop(0, len(xs), trip, (start, table + 1))
 
 
+LOOPS = [scanned, backwards, counted, tested, nested, updating]
+
+
 def run(seed):
     from support import assert_same, npu, run_on
 
     draw, numbers = random.Random(seed), np.random.default_rng(seed)
     shape, loop = draw.choice(SHAPES), draw.choice(LOOPS)
-    trips = draw.choice([2, 3, 9, 12, *[301] * (np.prod(shape) < 100)])
+    trips = draw.choice([2, 3, 9, 12, *[301] * (math.prod(shape) < 100)])
     dtypes = draw.choices(DTYPES, k=draw.randint(1, 4))
 
     def program(start, xs, invariant, count):
@@ -101,23 +101,5 @@ def run(seed):
         assert_same(jax.device_get(jitted(*jax.device_put(arguments, npu()))), expected, tol=0)
 
 
-LOOPS = [scanned, backwards, counted, tested, nested, updating]
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--examples", type=int, default=500)
-    parser.add_argument("--card-kernels", action="store_true", help="in the HIVM interpreter")
-    options, failed = parser.parse_args(), []
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from support.card_kernels import card_kernels
-
-    with card_kernels() if options.card_kernels else contextlib.nullcontext():
-        for seed in tqdm(range(options.first, options.first + options.examples), disable=None):
-            try:
-                run(seed)
-            except Exception as error:
-                failed.append(seed)
-                tqdm.write(f"seed {seed}: {error}")
-    print(f"{options.examples - len(failed)} of {options.examples} programs agree.")
-    sys.exit(bool(failed))
+    seeds.main(run, __doc__)

@@ -1,16 +1,12 @@
 """Random integer programs against NumPy, on shapes that reach tails, boxes, blocks and chunks."""
 
-import argparse
-import contextlib
 import random
-import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import seeds
 from jax import lax
-from tqdm import tqdm
 
 EXTENTS = [1, 2, 3, 4, 7, 16, 19, 32, 45, 130, 300]
 
@@ -106,30 +102,5 @@ def run(seed):
         np.testing.assert_array_equal(a, b, f"seed {seed}")
 
 
-def main():
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from support.card_kernels import card_kernels, kernels_win
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--examples", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0, help="the seed of the first program")
-    parser.add_argument("--card-kernels", action="store_true", help="in the HIVM interpreter")
-    options, failures = parser.parse_args(), 0
-    with (
-        kernels_win(),
-        card_kernels() if options.card_kernels else contextlib.nullcontext() as card,
-    ):
-        for seed in tqdm(range(options.first, options.first + options.examples), disable=None):
-            try:
-                run(seed)
-                if card:
-                    card.assert_no_scalar_routine()
-            except Exception as error:
-                failures += 1
-                tqdm.write(f"seed {seed}: {error}")
-    print(f"{options.examples - failures} of {options.examples} programs agree.")
-    sys.exit(failures > 0)
-
-
 if __name__ == "__main__":
-    main()
+    seeds.main(run, __doc__)

@@ -10,6 +10,7 @@ import harness_cases
 import pytest
 import random_attention
 import random_formulas
+import random_loops
 import random_programs
 import random_quantised
 import random_tiles
@@ -51,8 +52,9 @@ def test_random_programs():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_tiles(seed, fused):
-    random_tiles.run(seed)
+@pytest.mark.parametrize("family", [random_tiles, random_loops])
+def test_random_kernels(family, seed, fused):
+    family.run(seed)
 
 
 @pytest.mark.parametrize("first", [0, 25, 50])

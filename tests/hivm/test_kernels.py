@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import random_loops
 import random_programs
 import random_tiles
 from jax import lax
@@ -23,6 +24,12 @@ def test_program(card, name):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_tiles(card, seed):
     random_tiles.run(seed)
+
+
+@pytest.mark.parametrize("first", range(0, 12, 4))
+def test_random_loops(card, first):
+    for seed in range(first, first + 4):
+        random_loops.run(seed)
 
 
 def test_random_programs(card):

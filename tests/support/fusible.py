@@ -258,6 +258,10 @@ LOOPS = {
     "an update that all parts read": (counting, WIDE[0], ROW[:5]),
     "a carry that is handed on": (fibonacci, ROW, np.int32(7)),
     "constant outputs": (lambda x: lax.scan(lambda s, _: (s / 2 + 1, (1.0, x)), x, length=9), ROW),
+    "two carries of one value": (
+        lambda x: lax.scan(lambda c, row: ((c[0] * c[1] + row,) * 2, c[1]), (x[0], x[1]), x[:4]),
+        X,
+    ),
     "many flags": (flags, ROW),
     "carries that swap": (exchanging, X),
 }

@@ -77,6 +77,16 @@ def as_number(tile: Value) -> Value:
     return tile.astype(F32) if tile.dtype is BOOL and tile.shape else tile
 
 
+def carried(following: Sequence[Value], carries: Sequence[Value]) -> list[Value]:
+    """Returns each carry's next value as the result of an instruction of its own, in the loop.
+
+    The vendor's compiler puts that value over the carry's initial one. So it would overwrite that
+    with an invariant, and confuse two carries that get one value. Nor can it hand a carry on.
+    """
+    pairs = zip(map(as_number, following), carries)
+    return [language.unfoldable(new, old) if old.shape else new for new, old in pairs]
+
+
 def _gathered(tile: Value, positions: Value) -> Value:
     """A lane that is not in use may ask for any position."""
     if not tile.shape:
@@ -206,7 +216,7 @@ class OnChip:
 
         def trip(_: Value, *carries: Value) -> list[Value]:
             arguments = [*restored(carries), *operands[len(outputs) : -1]]
-            return list(map(as_number, self.run(body, arguments)))
+            return carried(self.run(body, arguments), carries)
 
         initial, trips = list(map(as_number, operands[: len(outputs)])), trips_of(node) or 0
         return restored(self._builder.loop(trips, trip, initial) if trips > 0 else initial)

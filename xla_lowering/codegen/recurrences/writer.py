@@ -9,7 +9,14 @@ from collections.abc import Iterator, Sequence
 
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.recurrences import batches
-from xla_lowering.codegen.recurrences.on_chip import UNIT, OnChip, as_number, prepared, tile_shape
+from xla_lowering.codegen.recurrences.on_chip import (
+    UNIT,
+    OnChip,
+    as_number,
+    carried,
+    prepared,
+    tile_shape,
+)
 from xla_lowering.codegen.refusal import Refusal
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.cost import check_length, work_of
@@ -199,7 +206,7 @@ class _Writer:
             return [*self.chip.run(test, arguments), *carries]
 
         def trip(_: Value, *carries: Value) -> list[Value]:
-            return tested(list(map(as_number, self._trip(whole | dict(zip(state, carries))))))
+            return tested(carried(self._trip(whole | dict(zip(state, carries))), carries))
 
         return self.k.do_while(trip, tested(list(state.values())), self.loop.trips)[1:]
 
@@ -232,18 +239,18 @@ class _Writer:
                 lowest = first + (trips.used - 1) if step < 0 else first
                 return start + lowest * step + at, [trips, lanes], abs(step)
 
-            def trip(i: Value, *carried: Value) -> list[Value]:
+            def trip(i: Value, *carries: Value) -> list[Value]:
                 places = {j: trips.used - 1 - i if x.step < 0 else i for j, x in sliced.items()}
                 seen = {
                     j: _slice(tile, places[j], graph.parameters[j]) for j, tile in loaded.items()
                 }
                 seen |= {j: self._count(j, first + i) for j in counters}
-                results = self._trip(whole | dict(zip(state, carried)) | seen)
-                stacks = zip(written, carried[len(state) :])
+                results = self._trip(whole | dict(zip(state, carries)) | seen)
+                stacks = zip(written, carries[len(state) :])
                 grown = [
                     language.with_row(x, places[j], results[j].astype(x.dtype)) for j, x in stacks
                 ]
-                return [*(as_number(results[j]) for j in state), *grown]
+                return [*carried([results[j] for j in state], carries), *grown]
 
             loaded = {j: k.load(loop.passed.index(self.positions[j]), *rows(j)) for j in read}
             blanks = [

@@ -210,9 +210,7 @@ class Builder:
     ) -> list[Value]:
         operands = self._place(operands)
         with self._inside(body, is_once=op == "for" and body.most_trips == 1):
-            following = list(traced(*body.parameters))
-            carries = body.parameters[len(body.parameters) - len(following) :]
-            body.results = self._place([_computed_in(body, *x) for x in zip(following, carries)])
+            body.results = self._place(traced(*body.parameters))
         outputs = tuple(x.type for x in body.results)
         loop = self._append(op, operands, body=body, outputs=outputs, **attrs)
         return [make("result", [loop], *of, index=i) for i, of in enumerate(outputs)]
@@ -264,21 +262,6 @@ def _transfer(
     transfer = Transfer(array, shape, longest, means, stride, factors)
     counts = [address(x.used) for x in extents]
     return transfer, [address(offset), *counts, *(shift for shift, _ in shifts)]
-
-
-def _computed_in(body: Block, following: Value, carry: Value) -> Value:
-    """Returns a carry's next value, as the result of an instruction in the loop.
-
-    The vendor would compute an invariant before the loop, over the carry's initial value. And it
-    cannot copy one carry to another.
-    """
-    origin = following
-    while origin.op in ("bitcast", "view"):
-        origin = origin.operands[0]
-    is_invariant = reachable([following]).isdisjoint(body.parameters)
-    if following.rank != 1 or not (is_invariant or origin.op == "parameter"):
-        return following
-    return unfoldable(following, carry)
 
 
 def unfoldable(tile: Value, other: Value | int) -> Value:

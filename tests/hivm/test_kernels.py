@@ -76,3 +76,13 @@ def test_a_row_that_is_loaded_twice_is_overwritten_the_second_time(card):
     )
     assert explain(scale, x).bytes_moved == 3 * x.nbytes
     assert_same(scale(jax.device_put(x, npu())), x / abs(x).sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("method", ["add", "max"])
+@pytest.mark.parametrize("shape", [(5,), (5, 8), (1, 8)])
+def test_updates_that_all_go_to_one_row(card, shape, method):
+    def fn(x, i, u):
+        at = lambda index: getattr(x.at[index], method)(u * 2)
+        return at(jnp.full((4, 6), i[0])), at(jnp.broadcast_to(i[:, None], (4, 6))), abs(u) + 1
+
+    check(fn, random(shape), np.int32([0, 3, 0, 9]), random((4, 6, *shape[1:]), seed=1))

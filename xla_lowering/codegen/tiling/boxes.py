@@ -19,6 +19,7 @@ from xla_lowering.codegen.tiling.positions import (
     Obstacle,
     Position,
     Range,
+    axes_of,
 )
 from xla_lowering.ir.graph import ancestors
 from xla_lowering.ir.value import Value
@@ -72,6 +73,8 @@ def _piece(group: Group, elements: Elements, rows: Range, columns: Range) -> Pie
             return Write(array, *by_rows(x))
         if x.op in SCATTERS:
             place = elements.indexed(x, x.operands[2].shape, position)
+            if SCATTERS[x.op] and not axes_of(position) <= axes_of(place):
+                raise Obstacle(x, "a tile of its updates would go to one place")
             return Write(array, place, elements.at(x.operands[2], position), SCATTERS[x.op])
         return Write(array, position, elements.at(x, position))
 

@@ -6,7 +6,7 @@ from measured import errors, measurements
 from support.manual import ROOT, blocks
 
 
-def test_its_examples_run(unfused, tmp_path, monkeypatch, capsys):
+def test_its_examples_run(fused, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(compile("".join(blocks("planning.md", "python")), "model.py", "exec"), {})
     (shown,) = blocks("planning.md", "text")

@@ -80,7 +80,7 @@ def main() -> None:
         parser.error(f"no function has {' or '.join(args.words)} in its name")
     if args.only != "simulator":
         header = "Estimate", "Over the least", "Moved", "Needed", "Kernels", "On the AI CPU"
-        print(_ranked(f"An {CARD}, fusion off", header, map(on_card, names)), flush=True)
+        print(_ranked(f"An {CARD}", header, map(on_card, names)), flush=True)
     if args.only != "card":
         clock = time.process_time if args.cpu_time else time.perf_counter
         rows = (on_simulator(name, clock) for name in names)

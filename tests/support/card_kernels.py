@@ -42,7 +42,7 @@ class Card:
 
     def __init__(self, folder):
         self.compiler = Bishengir(program(), stand_in.install(folder, program()))
-        self.kernels, self._binaries, self._folder = [], {}, folder
+        self.kernels, self._binaries = [], {}
 
     def __call__(self, kernels):
         self.kernels += kernels
@@ -51,10 +51,8 @@ class Card:
     def _compile(self, kernel):
         if (source := source_of(kernel.tiles)) not in self._binaries:
             try:
-                before = set(self._folder.glob("*.mlir"))
                 binary = self.compiler.compile(source)
-                for hivm in set(self._folder.glob("*.mlir")) - before:
-                    assert_no_scalar_loop(kernel, source, hivm.read_text())
+                assert_no_scalar_loop(kernel, source, stand_in.hivm_of(binary.image))
                 assert binary.workspace <= kernel.workspace
             except Exception as error:
                 error.add_note(f"{kernel.twin}\n{source}")

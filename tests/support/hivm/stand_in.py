@@ -6,6 +6,7 @@ that name and the packed arguments to `_interpret`, and a Fault becomes the laun
 
 import ctypes
 import functools
+import re
 import struct
 import traceback
 from pathlib import Path
@@ -117,6 +118,10 @@ def install(folder, compiler=None):
     hivmc.chmod(0o755)
     attach()
     return hivmc
+
+
+def hivm_of(image):
+    return Path(re.search(rb"/[^\0]*/[0-9a-f]{64}\.mlir", image)[0].decode()).read_text()
 
 
 def take_tallies():

@@ -77,14 +77,14 @@ def as_number(tile: Value) -> Value:
     return tile.astype(F32) if tile.dtype is BOOL and tile.shape else tile
 
 
-def carried(following: Sequence[Value], carries: Sequence[Value]) -> list[Value]:
+def carried(following: Sequence[Value], is_in_a_trip: Value) -> list[Value]:
     """Returns each carry's next value as the result of an instruction of its own, in the loop.
 
     The vendor's compiler puts that value over the carry's initial one. So it would overwrite that
     with an invariant, and confuse two carries that get one value. Nor can it hand a carry on.
     """
-    pairs = zip(map(as_number, following), carries)
-    return [language.unfoldable(new, old) if old.shape else new for new, old in pairs]
+    numbers = enumerate(map(as_number, following))
+    return [language.unfoldable(x, is_in_a_trip, i) if x.shape else x for i, x in numbers]
 
 
 def _gathered(tile: Value, positions: Value) -> Value:
@@ -214,9 +214,9 @@ class OnChip:
         def restored(carries: Sequence[Value]) -> list[Value]:
             return [x.astype(of.dtype) for x, of in zip(carries, outputs)]
 
-        def trip(_: Value, *carries: Value) -> list[Value]:
+        def trip(count: Value, *carries: Value) -> list[Value]:
             arguments = [*restored(carries), *operands[len(outputs) : -1]]
-            return carried(self.run(body, arguments), carries)
+            return carried(self.run(body, arguments), count >= 0)
 
         initial, trips = list(map(as_number, operands[: len(outputs)])), trips_of(node) or 0
         return restored(self._builder.loop(trips, trip, initial) if trips > 0 else initial)

@@ -24,7 +24,7 @@ from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, address
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Slice
-from xla_lowering.ir.dtypes import I32, I64, DType
+from xla_lowering.ir.dtypes import BOOL, I32, I64, DType
 from xla_lowering.ir.graph import Graph, parameter, remake
 from xla_lowering.ir.value import Value, make
 from xla_lowering.target import Chip
@@ -182,7 +182,8 @@ class _Writer:
     def _load(self, array: int, like: Value, start: Value, lanes: Extent) -> Value:
         tile = self.k.load(array, start, [lanes] if like.size > 1 else []).astype(like.dtype)
         # The vendor follows a load to its first vector instruction, by every path through a nest.
-        return language.unfoldable(tile, 0) if self.loop.tests and tile.shape else tile
+        is_bare = self.loop.tests and tile.shape and tile.dtype is not BOOL
+        return language.unfoldable(tile, self.k.block >= 0) if is_bare else tile
 
     def _whole(self, j: int) -> Value:
         i, local = self.positions[j], self.part.graph.parameters[j]
@@ -205,8 +206,8 @@ class _Writer:
             arguments = [tiles[j].astype(x.dtype) for j, x in enumerate(test.parameters)]
             return [*self.chip.run(test, arguments), *carries]
 
-        def trip(_: Value, *carries: Value) -> list[Value]:
-            return tested(carried(self._trip(whole | dict(zip(state, carries))), carries))
+        def trip(goes_on: Value, *carries: Value) -> list[Value]:
+            return tested(carried(self._trip(whole | dict(zip(state, carries))), goes_on))
 
         return self.k.do_while(trip, tested(list(state.values())), self.loop.trips)[1:]
 
@@ -250,7 +251,7 @@ class _Writer:
                 grown = [
                     language.with_row(x, places[j], results[j].astype(x.dtype)) for j, x in stacks
                 ]
-                return [*carried([results[j] for j in state], carries), *grown]
+                return [*carried([results[j] for j in state], i >= 0), *grown]
 
             loaded = {j: k.load(loop.passed.index(self.positions[j]), *rows(j)) for j in read}
             blanks = [

@@ -28,8 +28,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import BOOL, F32, I8, I64, TOKEN, DType
-from xla_lowering.ir.graph import ancestors, parameter, reachable
+from xla_lowering.ir.dtypes import BOOL, F32, I8, I32, I64, TOKEN, DType, signed
+from xla_lowering.ir.graph import ancestors, parameter
 from xla_lowering.ir.value import Type, Value, make
 from xla_lowering.target.access import BLOCK_BYTES
 
@@ -174,9 +174,14 @@ class Builder:
         operands.append(tile.astype(self.kernel.arrays[array]).broadcast_to(transfer.shape))
         self._append("store", self._place(operands), transfer=transfer._replace(atomic=atomic))
 
+    @property
+    def block(self) -> Value:
+        """The number of the one that runs this."""
+        return make("block", [], I64, ())
+
     def tasks(self, count: int) -> Iterator[Value]:
         """Shares the numbers below `count` among the blocks. Its loop's body is traced once."""
-        blocks, block = self.kernel.blocks, make("block", [], I64, ())
+        blocks, block = self.kernel.blocks, self.block
         if count == blocks:
             yield block if count > 1 else address(0)
             return
@@ -264,9 +269,11 @@ def _transfer(
     return transfer, [address(offset), *counts, *(shift for shift, _ in shifts)]
 
 
-def unfoldable(tile: Value, other: Value | int) -> Value:
-    """Returns a tile of rank 1, by an instruction that the vendor thinks may choose `other`."""
-    return ops.select(ops.iota(tile.shape, 0) < tile.size, tile, other)
+def unfoldable(tile: Value, truth: Value, salt: int = 0) -> Value:
+    """Returns the tile plus a zero, which the vendor's compiler cannot tell from `salt + 1`."""
+    bits = tile.bitcast(signed(tile.dtype.bits))
+    zero = ops.select(truth, ops.constant(0, I32), salt + 1)
+    return (bits + zero.astype(bits.dtype)).bitcast(tile.dtype)
 
 
 def gather(tile: Value, positions: Value) -> Value:
@@ -284,8 +291,7 @@ def first_of_row(tile: Value, position: Value) -> Value:
 
 
 def with_row(tile: Value, position: Value, new: Value) -> Value:
-    if not any(x.op == "parameter" for x in reachable([new])):
-        new = ops.select(position >= 0, new, 0)  # The vendor fails to move an invariant row.
+    new = unfoldable(new, position >= 0)  # The vendor's compiler fails on an invariant row.
     return make("with_row", [tile, position, new.broadcast_to(tile.shape[1:])], *tile.type)
 
 

@@ -34,9 +34,8 @@ def _contract(
     batch = tuple(range(heads))
     axes = Contraction(batch, tuple(a_inner), batch, tuple(b_inner))
     shape = axes.result_shape(a.shape, b.shape)
-    return make(
-        "dot_general", [a.astype(b.dtype), b], dtype, shape, axes=axes, precision="DEFAULT"
-    ).astype(F32)
+    operands = [a.astype(b.dtype), b]
+    return make("dot_general", operands, dtype, shape, axes=axes, precision="DEFAULT").astype(F32)
 
 
 def _over_width(of: Scoring, by_query: Value, by_key: Value) -> Value:

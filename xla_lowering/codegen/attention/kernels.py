@@ -58,10 +58,8 @@ class _Writer:
         self.builder = Builder([x.base.dtype for x in places if not x.counts], blocks)
         numbers = iter(range(len(places)))
         arrays = [Array(self.builder, -1 if x.counts else next(numbers), x) for x in places]
-        self.operands, self.results = (
-            arrays[: len(problem.operands)],
-            arrays[len(problem.operands) :],
-        )
+        self.operands = arrays[: len(problem.operands)]
+        self.results = arrays[len(problem.operands) :]
         self.q, self.k, self.v = arrays[:3]
         self.sides = self.operands[first_side(problem.op) :]
 
@@ -94,7 +92,6 @@ class _Writer:
         return greatest, ops.reduce(totals * powers(of, maxima, greatest[:, None]), "add", [1])
 
     def dq(self, head: Head, queries: Span) -> None:
-
         def step(keys: Span, dq: Value) -> list[Value]:
             _, dproducts = self._backward(head, queries, keys, self.keys.shares(keys))
             return [dot(dproducts, self.k.rows(head, keys), dq)]

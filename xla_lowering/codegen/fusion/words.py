@@ -143,9 +143,9 @@ def _counting(x: Value, depth: int = 0) -> Layout | None:
         return None
     if x.op in ("convert", "bitcast"):
         return _counting(x.operands[0], depth + 1)
-    if x.op not in ("view", "add", "multiply") or not (
-        first := _counting(x.operands[0], depth + 1)
-    ):
+    if x.op not in ("view", "add", "multiply"):
+        return None
+    if not (first := _counting(x.operands[0], depth + 1)):
         return None
     if x.op == "view":
         return layouts.compose(x.layout, first)

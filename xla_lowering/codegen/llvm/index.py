@@ -145,12 +145,9 @@ class Lanes:
             return quotient, rest
         for atom, n in sorted(rest.terms, key=lambda term: -abs(term[1])):
             inner = by // abs(n)
-            if (
-                atom.axis
-                and by % n == 0
-                and atom.axis.extent % inner == 0 < atom.axis.extent - inner
-            ):
-                raise Cut(atom.axis, inner)
+            axis = atom.axis
+            if axis and not by % n and not axis.extent % inner and inner < axis.extent:
+                raise Cut(axis, inner)
         reg = self._register(rest)
         more = (reg.bitcast(dtypes.unsigned(reg.dtype.bits)) / by).bitcast(reg.dtype)
         quotient += Index.of(Atom(more, 0, greatest // by))

@@ -30,9 +30,8 @@ def by_libm(name: str, *operands: Reg) -> Reg:
     xs = aligned(*operands)
     b, dtype, lanes = xs[0].builder, xs[0].dtype, xs[0].lanes
     element, function = type_name(dtype), f"@{name}f"
-    b.declarations[f"declare {element} {function}({', '.join([element] * len(xs))}) nounwind"] = (
-        None
-    )
+    parameters = ", ".join([element] * len(xs))
+    b.declarations[f"declare {element} {function}({parameters}) nounwind"] = None
     if lanes == 1:
         return b.emit(f"call {element} {function}({', '.join(map(str, xs))})", dtype, *xs)
 

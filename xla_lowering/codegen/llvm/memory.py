@@ -132,11 +132,7 @@ class Array:
 
     def copy(self, lanes: Lanes, index: Index, origin: Array, start: Index, count: Reg) -> None:
         to, source = self._address(lanes, index), origin._address(lanes, start)
-        nbytes = (
-            count * self._stored.itemsize
-            if count.constant is None
-            else f"i64 {count.constant * self._stored.itemsize}"
-        )
-        lanes.builder.write(
-            f"call void @llvm.memcpy(ptr {to.name}, ptr {source.name}, {nbytes}, i1 0)"
-        )
+        size = self._stored.itemsize
+        nbytes = count * size if count.constant is None else f"i64 {count.constant * size}"
+        arguments = f"ptr {to.name}, ptr {source.name}, {nbytes}, i1 0"
+        lanes.builder.write(f"call void @llvm.memcpy({arguments})")

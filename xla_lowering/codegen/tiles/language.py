@@ -197,9 +197,10 @@ class Builder:
         """Returns the last of `carries = step(i, *carries)`. A count that varies needs `trips`."""
         if isinstance(count, int) and count == 1:
             return step(address(0), *initial)
-        _, _, most, mean = Extent.of(count) if isinstance(count, int) else trips  # type: ignore[misc]
+        trips = Extent.of(count) if isinstance(count, int) else trips
+        assert trips, "the cost needs to know how many trips it takes"
         types = [Type(I64, ()), *(x.type for x in initial)]
-        body = Block(tuple(map(parameter, types)), mean, most)
+        body = Block(tuple(map(parameter, types)), trips.mean, trips.most)
         return self._loop("for", [address(0), address(count), *initial], body, step, step=1)
 
     def do_while(self, step: Body, initial: Sequence[Value], bound: int) -> Sequence[Value]:

@@ -91,9 +91,8 @@ class Elements:
             counted, others = Position(), [(self.at(index, along), 1)]
         least, greatest = counted.bounds
         for element, n in others:
-            counted += (
-                self._computed(node, element, -(least // n), (extent - 1 - greatest) // n) * n
-            )
+            bounds = -(least // n), (extent - 1 - greatest) // n
+            counted += self._computed(node, element, *bounds) * n
         return counted
 
     def _terms(self, x: Value, position: Position) -> tuple[Position, list[tuple[Value, int]]]:

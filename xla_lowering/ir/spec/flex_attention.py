@@ -16,11 +16,8 @@ from xla_lowering.ir.value import Value
 
 defines = defining(Level.STRUCTURED)
 
-FORWARD, OF_QUERIES, OF_KEYS = FLEX_OPS = (
-    "flex_attention",
-    "flex_attention_dq",
-    "flex_attention_dkv",
-)
+FLEX_OPS = "flex_attention", "flex_attention_dq", "flex_attention_dkv"
+FORWARD, OF_QUERIES, OF_KEYS = FLEX_OPS
 
 
 class Scoring(NamedTuple):

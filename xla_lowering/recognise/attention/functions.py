@@ -99,10 +99,8 @@ def is_linear(result: Value, variable: Value) -> bool:
         terms = node.operands[node.op == "select" :]
         is_a_sum = node.op in ("add", "subtract", "negate", "select")
         is_of_terms = is_a_sum and all(x in linear or ops.scalar_of(x) == 0 for x in terms)
-        is_scaled = (node.op, sum(own)) == ("multiply", 1) or (node.op, own) == (
-            "divide",
-            [True, False],
-        )
+        is_a_multiple = node.op == "multiply" and sum(own) == 1
+        is_scaled = is_a_multiple or (node.op == "divide" and own == [True, False])
         if node.dtype not in FLOATS or not (is_of_terms or is_scaled):
             return False
         linear.add(node)

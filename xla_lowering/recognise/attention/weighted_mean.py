@@ -40,9 +40,7 @@ class WeightedMean:
         is_lost = any(x.fill < _LOWEST <= x.fill / softmax.beta for x in self.scores.steps)
         expect(not is_lost, "its fill overflows once it is scaled")
         self.e = exp(softmax.x * softmax.beta)
-        self.absorbed: set[Value] = (
-            set()
-        )  # What its replacement computes afresh, and does not read.
+        self.absorbed = set[Value]()  # What its replacement computes afresh, and does not read.
         self._read_sums()
         self._read_masks()
         self.z = total(self.e, self.keys)

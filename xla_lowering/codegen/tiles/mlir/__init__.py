@@ -117,10 +117,8 @@ class _Writer:
     def _reduce(self, node: Value, x: Name) -> Name:
         text, kind = self.text, node.attrs["kind"]
         # The vendor drops the initial value, so it must be the identity.
-        identity, of = (
-            text.constant(ops.identity(kind, node.dtype), node.dtype),
-            mlir_type(node.type, "tensor"),
-        )
+        identity = text.constant(ops.identity(kind, node.dtype), node.dtype)
+        of = mlir_type(node.type, "tensor")
         empty = text.raw(f"tensor.empty() : {of}")
         start = text.raw(f"linalg.fill ins({listed([identity])}) outs({empty} : {of}) -> {of}")
         op = f"linalg.reduce {{ arith.{_COMBINERS[kind][node.dtype.is_integer]} }}"

@@ -64,6 +64,6 @@ def do_while(text: Text, trip: Trip, initial: Sequence[Name], most_trips: int) -
 
     once = if_it_goes_on(1, lambda _, *holders: _following(text, trip, holders))
     length = math.isqrt(most_trips) + 1
-    bounds = map(text.index, (0, length, 1))
+    start, stop, step = map(text.index, (0, length, 1))
     packed = [_packed(text, x) for x in initial]
-    return _unpacked(text, text.loop(*bounds, if_it_goes_on(length, once), packed))
+    return _unpacked(text, text.loop(start, stop, step, if_it_goes_on(length, once), packed))

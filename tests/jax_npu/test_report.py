@@ -223,10 +223,13 @@ def test_a_long_program_prints_one_page(x64):
 
 
 @pytest.mark.parametrize("target", [{}, CARD])
-def test_the_report_says_whether_the_plan_is_fused(fusion, target):
+def test_the_report_says_whether_the_plan_is_fused(request, target):
     report = explain(lambda x: abs(x) * x, array(9), **target)
-    assert report.is_fused == (fusion == "on") == ("not fused" not in str(report))
-    assert not report.is_fused or report.unchecked_share == 1
+    assert not report.is_fused and "  fusion  off" in str(report)
+    request.getfixturevalue("fused")
+    report = explain(lambda x: abs(x) * x, array(9), **target)
+    assert report.is_fused and "  fusion  on, with 1 fused kernel\n" in str(report)
+    assert report.unchecked_share == 1
 
 
 def test_the_share_that_nothing_has_checked():

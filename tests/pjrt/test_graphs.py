@@ -256,9 +256,9 @@ def test_the_setting_and_a_cann_that_cannot_copy_indirectly(failure):
         from support.faults import Failing
         from support.kernel_tally import cann_calls
 
-        fn = jax.jit(lambda x: jax.lax.fori_loop(0, 9, lambda _, y: y @ x, x))
+        fn = jax.jit(lambda x: jax.lax.fori_loop(0, 9, lambda _, y: y @ x, x, unroll=True))
         with Failing({failure!r}):
-            inputs = [jax.device_put(n * np.eye(256, dtype="f4")) for n in range(4)]
+            inputs = [jax.device_put(n * np.eye(4, dtype="f4")) for n in range(4)]
             results = [fn(x) for x in inputs[:3]]
         with cann_calls() as calls:
             results.append(fn(inputs[3]))

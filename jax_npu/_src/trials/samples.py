@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import ml_dtypes
@@ -88,28 +89,35 @@ def _gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where((a == b) | np.isnan(a) & np.isnan(b), 0, gaps)
 
 
-def _chunks(*arrays: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
-    for start in range(0, arrays[0].size, _CHUNK):
-        yield start, [x.reshape(-1)[start : start + _CHUNK] for x in arrays]
-
-
 @np.errstate(all="ignore")
 def difference(
-    trial: Trial, actual: np.ndarray, expected: np.ndarray, nudged: Sequence[np.ndarray] = ()
+    trial: Trial, actual: np.ndarray, expected: np.ndarray, nudged: Iterable[np.ndarray] = ()
 ) -> str:
     """In words, if there is one.
 
     Where the twin's own answer moves when its inputs are `nudged`, as in a sum that cancels or a
-    comparison that nearly ties, a kernel that rounds otherwise may be as far off.
+    comparison that nearly ties, a kernel that rounds otherwise may be as far off. Those answers
+    are drawn only while some element needs one.
     """
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
     tolerance = 0 if expected.dtype.kind in "biu" else _TOLERANCES[trial.coarsest]
-    sizes = abs(expected.reshape(-1)[:_PERIOD].astype(np.float64))
+    sizes = abs(expected[:_PERIOD].astype(np.float64))
     typical = np.median(finite) if (finite := sizes[np.isfinite(sizes)]).size else 0
-    for start, (a, b, *others) in _chunks(actual, expected, *nudged):
-        if a.tobytes() == b.tobytes():
-            continue
+
+    def is_off(at: slice, other: np.ndarray) -> np.ndarray:
+        a, b = actual[at], expected[at]
         allowed = tolerance * (typical + np.nan_to_num(abs(b.astype(np.float64)), posinf=0))
-        allowed += 2 * np.max([_gaps(x, b) for x in others], 0, initial=0)
-        if (wrong := np.flatnonzero(_gaps(a, b) > allowed)).size:
-            return f"element {start + wrong[0]} is {a[wrong[0]]}, not {b[wrong[0]]}"
-    return ""
+        return _gaps(a, b) > allowed + 2 * _gaps(other.reshape(-1)[at], b)
+
+    chunks = [slice(start, start + _CHUNK) for start in range(0, actual.size, _CHUNK)]
+    wrong = np.zeros(actual.size, bool)
+    for at in chunks:
+        wrong[at] = actual[at].tobytes() != expected[at].tobytes()
+    for other in itertools.chain([expected], nudged):
+        for at in chunks:
+            if wrong[at].any():
+                wrong[at] &= is_off(at, other)
+        if not wrong.any():
+            return ""
+    first = wrong.argmax()
+    return f"element {first} is {actual[first]}, not {expected[first]}"

@@ -26,7 +26,7 @@ from xla_lowering.target import Engine, Kernel
 
 _GUARD = 512  # Bytes between arrays, at least. They keep each one aligned, too.
 _POISON = 0x7B  # Large, in any type.
-_NUDGES, _TIMINGS = 4, 5
+_NUDGES, _TIMINGS = 16, 5
 _SLOT = program.FIRST_PARAMETER_SLOT
 
 
@@ -133,15 +133,12 @@ class _Bench:
         inputs = sample.inputs()
         before = kernel.pack(inputs)
         after = np.asarray(self._launch(kernel, jax.device_put(before))[0])
-        nudged: list[list[np.ndarray]] = []
         actual, expected = kernel.unpack(before, after), self._expected(inputs)
         for i, is_contested in zip(self._trial.puts, expected[len(actual) :]):
             actual[i] = np.where(is_contested, expected[i], actual[i].reshape(expected[i].shape))
         for i, pair in enumerate(zip(actual, expected)):
-            if not difference(self._trial, *pair):
-                continue
-            nudged = nudged or [self._expected(sample.inputs(n + 1)) for n in range(_NUDGES)]
-            if found := difference(self._trial, *pair, [each[i] for each in nudged]):
+            nudged = (self._expected(sample.inputs(n + 1))[i] for n in range(_NUDGES))
+            if found := difference(self._trial, *pair, nudged):
                 raise _Objection(f"is wrong: in result {i}, {found}")
 
     def check_answers(self) -> None:

@@ -14,6 +14,7 @@ from jax_npu._src.toolchain import toolchain
 os.environ.setdefault("JAX_NPU_HOST_FALLBACK", "allow")
 os.environ.setdefault("JAX_NPU_VERIFY", "on")
 os.environ.setdefault("JAX_NPU_SIM_DEVICES", "8")
+_GIVEN_FUSION = os.environ.setdefault("JAX_NPU_FUSION", "auto")
 jax.config.update("jax_num_cpu_devices", 8)
 # XLA:CPU gives the expected answers, and would take a third of the tests' time to optimise them.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -72,6 +73,8 @@ def _no_scalar_routine(_session_card):
 
 
 def _set_fusion(mode):
+    if mode == os.environ["JAX_NPU_FUSION"]:
+        return
     os.environ["JAX_NPU_FUSION"] = mode
     settings.cache_clear()
     toolchain.cache_clear()
@@ -83,14 +86,23 @@ def fusion(request):
     """Runs a test in both fusion modes."""
     _set_fusion(request.param)
     yield request.param
-    _set_fusion("auto")
+    _set_fusion(_GIVEN_FUSION)
 
 
 def _only(mode):
-    previous = os.environ.get("JAX_NPU_FUSION", "auto")
+    previous = os.environ["JAX_NPU_FUSION"]
     _set_fusion(mode)
     yield
     _set_fusion(previous)
+
+
+@pytest.fixture(autouse=True)
+def _default_fusion(request):
+    """The mode that `fusion` sets lasts for its module, whose other tests must not inherit it."""
+    if "fusion" in request.fixturenames:
+        yield
+    else:
+        yield from _only(_GIVEN_FUSION)
 
 
 @pytest.fixture

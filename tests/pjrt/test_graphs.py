@@ -27,7 +27,7 @@ W = np.roll(np.eye(8, dtype=np.float32), 1, 1)
 
 
 def turns(x, w=W, count=9):
-    """A product for each turn, so that it is that many launches with fusion too."""
+    """A launch for each turn. With fusion, a loop of them may be one kernel."""
     for _ in range(count):
         x = x @ w
     return x
@@ -104,7 +104,7 @@ def test_large_arguments_get_graphs_of_their_own_and_no_copies():
     assert all(calls[REPLAY] == 1 and calls.total() <= 10 for _, calls in outcomes)
 
 
-def test_runs_between_the_hosts_steps_are_replayed():
+def test_runs_between_the_hosts_steps_are_replayed(unfused):
     inner = jax.jit(turns)
 
     @jax.jit
@@ -179,7 +179,7 @@ def test_graphs_come_back_after_a_fault_and_after_memory_is_released():
     assert replays()
 
 
-def test_graphs_are_bounded():
+def test_graphs_are_bounded(unfused):
     def fn(x):
         for _ in range(60):
             x = lax.cond(x[0, 0] >= 0, lambda x: lax.fori_loop(0, 8, turn, x), jnp.negative, x)

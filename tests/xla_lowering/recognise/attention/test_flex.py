@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.config import use_simplified_jaxpr_constants
 from jax import lax
 from jax.numpy import bfloat16, float16, float32
 from support import flex_attention as flex
@@ -83,7 +84,8 @@ KEEP = (np.ones(4096, bool),)
 )
 def test_hidden_tiles_are_skipped(score, sides, share):
     case = Case(score, sides, **LONG)
-    with however_slow(), flex.launched() as kernels:
+    # JAX 0.12 would make an argument of the constant mask.
+    with however_slow(), flex.launched() as kernels, use_simplified_jaxpr_constants(False):
         plans(case)
     products = 2 * 4096 * 4096 * 2 * case.widths[0]
     flops = {x.work.name: x.work.flops / products for x in kernels}

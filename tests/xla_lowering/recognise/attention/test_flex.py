@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax._src.config import use_simplified_jaxpr_constants
 from jax import lax
+from jax._src.config import use_simplified_jaxpr_constants
 from jax.numpy import bfloat16, float16, float32
 from support import flex_attention as flex
 from support.flex_attention import CASES, Case, ahead, cap, capped, causal, however_slow

@@ -1,12 +1,17 @@
 """The emitter's arithmetic, against NumPy in higher precision and against XLA:CPU."""
 
 import math
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 from support import check, npu, random, run_on
+from support.card_kernels import kernels_win
+
+from xla_lowering.codegen import llvm
+from xla_lowering.codegen.fusion.group import SCATTERS
 
 pytestmark = pytest.mark.usefixtures("fused")
 
@@ -111,3 +116,21 @@ def test_the_spare_lanes_of_a_last_vector_reach_no_reduction(reduce, dtype, x64)
     shapes = [(3, 6), (9, 3), (5, 40)]
     positive = lambda shape, seed: 1 + abs(random(shape, dtype, seed)) / 8
     check(fn, [(positive((2, *shape), 0), positive(shape, 1)) for shape in shapes])
+
+
+@pytest.mark.parametrize("kind", ["add", "max"])
+@pytest.mark.parametrize(
+    "width, threads", [((1,), 1), ((100,), 1), ((128,), 2), ((200,), 3), ((4, 64), 4)]
+)
+def test_threads_share_a_scatter_only_by_columns(monkeypatch, kind, width, threads):
+    """Every update meets thousands of others, so two threads in one column would lose some."""
+    rows, rng = (1 << 20) // math.prod(width), np.random.default_rng(0)
+    at, updates = rng.integers(-4, 5, rows, "i4"), rng.integers(-9, 9, (rows, *width)).astype("f4")
+    fn = lambda x, at, updates: getattr(x.at[at], kind)(updates * 2)
+    monkeypatch.setattr(llvm, "write_group", write := mock.Mock(wraps=llvm.write_group))
+    llvm._of_group.cache_clear()
+    with kernels_win():
+        check(fn, np.zeros((3, *width), "f4"), at, updates, tol=0)
+    groups = [call.args[0] for call in write.call_args_list]
+    (scatter,) = (x for x in groups if x.graph.ops & SCATTERS.keys())
+    assert f"@kernel_parts() nounwind {{ ret i64 {threads} }}" in write(scatter)

@@ -11,9 +11,12 @@ import llvmlite.binding as llvm
 def _host(optimises: bool) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    if "avx2" in features:  # On an EPYC, its gather takes 1.7 times as long as plain loads.
+        features["prefer-no-gather"] = True
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
+        features=features.flatten(),
         opt=2 if optimises else 0,
         reloc="pic",
         codemodel="small",

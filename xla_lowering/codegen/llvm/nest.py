@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
-from xla_lowering.codegen.fusion.group import SCATTERS, Group, Sweep, as_rows
+from xla_lowering.codegen.fusion.group import SCATTERS, Group, Sweep, as_rows, indexed_axis
 from xla_lowering.codegen.llvm import arithmetic
 from xla_lowering.codegen.llvm.builder import Builder, Reg, select
 from xla_lowering.codegen.llvm.elements import Elements, Reader
@@ -20,6 +21,7 @@ from xla_lowering.ir.graph import ancestors
 from xla_lowering.ir.value import Value
 
 _CACHE = 1 << 20  # Bytes that one core can count on.
+_BAND = 64  # A thread takes at least so many columns of a scatter's updates.
 
 
 def write_group(group: Group) -> str:
@@ -30,7 +32,7 @@ def write_group(group: Group) -> str:
     ]
     reductions = sum(len(sweep.reductions) for sweep in group.sweeps)
     is_light = reductions == 1 and work_of(group) <= 4 * group.domain.size
-    loops = Loops(group.domain, is_light, is_ordered=graph.results[0].op == "scan")
+    loops = Loops(group.domain, is_light, graph.results[0].op == "scan", _period(group))
     while True:
         parts = _parts(group, loops)
         try:
@@ -41,14 +43,18 @@ def write_group(group: Group) -> str:
             loops = loops.granting(request)
 
 
+def _period(group: Group) -> int:
+    """Updates may meet in one element, unless they are a window's or are in different columns."""
+    scatters = (x for x in group.graph.results if x.op in SCATTERS)
+    meeting = (x for x in scatters if x.op != "put" or _reads_an_array(x.operands[1]))
+    return math.gcd(*(math.prod(x.shape[indexed_axis(x) + 1 :]) for x in meeting))
+
+
 def _parts(group: Group, loops: Loops) -> int:
-    # Updates may meet in one element, unless they are a window's.
-    scatters = [x for x in group.graph.results if x.op in SCATTERS]
-    if not loops.shared_axis or any(
-        x.op != "put" or _reads_an_array(x.operands[1]) for x in scatters
-    ):
+    if not (axis := loops.shared_axis):
         return 1
-    return min(parts_for(group), max(loops.trips(loops.shared_axis), 1))
+    most = min(loops.trips(axis), loops.period // _BAND) if loops.period else loops.trips(axis)
+    return max(min(parts_for(group), most), 1)
 
 
 def _reads_an_array(x: Value) -> bool:

@@ -113,6 +113,9 @@ def reduction_for(node: Value) -> Fold:
 
 def scanned(x: Value, kind: str, axis: int, length: int, reverse: bool) -> Value:
     """Each step combines every element with one that is twice as far back as in the last step."""
+    if x.rank == 2 and axis == 0 and not x.layout.strides[1]:
+        # Only one column is on the chip, and a slice of that would not be aligned.
+        return scanned(x[:, 0], kind, 0, length, reverse)[:, None].broadcast_to(x.shape)
     step_of = _along_lanes if axis == x.rank - 1 else _along_rows
     for power in range((length - 1).bit_length()):
         x = step_of(x, kind, -(1 << power) if reverse else 1 << power)

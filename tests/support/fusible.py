@@ -160,6 +160,10 @@ COMBINING = {
     "cummin of columns, backwards": (lambda x: lax.cummin(x, 0, reverse=True), TALL),
     "cumsum of a few rows": (lambda x: lax.cumsum(x + 1, 1, reverse=True), I[:3]),
     "cummax of equal rows": (lambda x: lax.cummax(jnp.broadcast_to(x, (2, 300)), 1), TALL[:300, 0]),
+    "masks that two loops share": (
+        lambda x: lax.cummax(jnp.hstack([jnp.tile(y, (3, 1)) for y in (x, x[::-1] * 2)]), 1),
+        random(5000),
+    ),
     "cumprod": (lambda x: lax.cumprod(x, 1), X),
     "cumsum of a concatenation": (lambda x: jnp.cumsum(jnp.pad(x, [(0, 0), (1, 0)]), 1), I),
     "one long cummax": (lax.cummax, random(100_000)),

@@ -114,6 +114,8 @@ class _Lifetimes:
             buffer.last = self._now
             if buffer.depth + 1 < len(self._open):
                 self._keep(buffer, buffer.depth + 1)
+                if x.dtype is BOOL:  # It may be written over a tile of words, and hold that place.
+                    buffer.nbytes = max(buffer.nbytes, _WORD * _storage(x).size)
 
     def _double(self, x: Value) -> None:
         buffer = self.buffers.get(_storage(x))

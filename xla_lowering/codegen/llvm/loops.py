@@ -21,7 +21,7 @@ class Loops:
     domain: Domain
     is_light: bool  # It is one reduction, of little arithmetic.
     is_ordered: bool  # A vector must hold neighbouring columns, as for a scan.
-    period: int = 0  # Rows that are a multiple of this apart may write one element.
+    conflict_period: int = 0  # Rows that are a multiple of this apart may write one element.
     cuts: frozenset[tuple[bool, int]] = frozenset()  # The strides at which a loop starts.
     starts: frozenset[int] = frozenset()  # Of the vector loop's pieces.
     may_split: bool = True
@@ -69,7 +69,7 @@ class Loops:
     @property
     def shared_axis(self) -> Axis | None:
         """The outermost loop that divides evenly enough, and whose trips write apart."""
-        axes = [x for x in self.axes(False) if self.period % (x.stride * x.extent) == 0]
+        axes = [x for x in self.axes(False) if self.conflict_period % (x.stride * x.extent) == 0]
         return max(axes, key=lambda axis: min(self.trips(axis), 8), default=None)
 
     def _pieces(self, axis: Axis) -> Iterator[tuple[int, int, int]]:

@@ -12,7 +12,7 @@ def _host(optimises: bool) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
-    if "avx2" in features:  # On an EPYC, its gather takes 1.7 times as long as plain loads.
+    if "avx2" in features:  # On an EPYC, its gather is slower than a load for each lane.
         features["prefer-no-gather"] = True
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),

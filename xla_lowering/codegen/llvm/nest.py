@@ -32,7 +32,8 @@ def write_group(group: Group) -> str:
     ]
     reductions = sum(len(sweep.reductions) for sweep in group.sweeps)
     is_light = reductions == 1 and work_of(group) <= 4 * group.domain.size
-    loops = Loops(group.domain, is_light, graph.results[0].op == "scan", _period(group))
+    is_ordered = graph.results[0].op == "scan"
+    loops = Loops(group.domain, is_light, is_ordered, _conflict_period(group))
     while True:
         parts = _parts(group, loops)
         try:
@@ -43,7 +44,7 @@ def write_group(group: Group) -> str:
             loops = loops.granting(request)
 
 
-def _period(group: Group) -> int:
+def _conflict_period(group: Group) -> int:
     """Updates may meet in one element, unless they are a window's or are in different columns."""
     scatters = (x for x in group.graph.results if x.op in SCATTERS)
     meeting = (x for x in scatters if x.op != "put" or _reads_an_array(x.operands[1]))
@@ -53,8 +54,10 @@ def _period(group: Group) -> int:
 def _parts(group: Group, loops: Loops) -> int:
     if not (axis := loops.shared_axis):
         return 1
-    most = min(loops.trips(axis), loops.period // _BAND) if loops.period else loops.trips(axis)
-    return max(min(parts_for(group), most), 1)
+    parts = min(parts_for(group), loops.trips(axis))
+    if loops.conflict_period:
+        parts = min(parts, loops.conflict_period // _BAND)
+    return max(parts, 1)
 
 
 def _reads_an_array(x: Value) -> bool:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.sparse.linalg import spsolve
 
 import jax_npu
 from xla_lowering.target import OPERATORS, Engine
@@ -118,7 +119,8 @@ FAMILIES = {
     }
     | {"cholesky": lambda x, y, i: lax.linalg.cholesky(x, symmetrize_input=False)}
     | {"eigh": lambda x, y, i: lax.linalg.eigh(x, symmetrize_input=False)}
-    | _unary("lu qr svd eig schur hessenberg tridiagonal", lax.linalg),
+    | _unary("lu qr svd eig schur hessenberg tridiagonal", lax.linalg)
+    | {"spsolve": lambda x, y, i: spsolve(x[0], i, jnp.append(i, 8), y[0])},
 }
 
 

@@ -12,6 +12,7 @@ from xla_lowering.decompose.linalg import (
     matrices,
     nonsymmetric,
     operators,
+    sparse,
     spectral,
 )
 from xla_lowering.decompose.linalg.cholesky import cholesky, cholesky_update
@@ -54,6 +55,7 @@ _ROUTINES: dict[str, Callable[..., Value | Sequence[Value]]] = {
     "ormqr": householder.ormqr,
     "qr": operators.qr,
     "schur": nonsymmetric.schur,
+    "spsolve": sparse.spsolve,
     "svd": spectral.svd,
     "triangular_solve": _triangular_solve,
     "tridiagonal": householder.tridiagonal,
@@ -64,7 +66,7 @@ _ROUTINES: dict[str, Callable[..., Value | Sequence[Value]]] = {
 @decomposes("linalg")
 def linalg(out: Value, *operands: Value, outputs: Outputs, routine: str, options: Any) -> Value:
     """A routine has one batch axis, and works in float32 at the least."""
-    batch = operands[0].shape[: -1 if routine == "tridiagonal_solve" else -2]
+    batch = operands[0].shape[: -1 if routine in ("spsolve", "tridiagonal_solve") else -2]
 
     def prepared(x: Value) -> Value:
         x = x.astype(dtypes.F32) if x.dtype.is_float and x.dtype.bits < 32 else x

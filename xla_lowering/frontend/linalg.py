@@ -31,6 +31,11 @@ def decomposition(op: Op, *operands: Value) -> list[Value]:
     return _linalg(op, routine, operands, **json.loads(config or "{}"))
 
 
+@custom_calls("npu.spsolve")
+def spsolve(op: Op, *operands: Value) -> list[Value]:
+    return _linalg(op, "spsolve", operands)
+
+
 @imports("cholesky")
 def cholesky(op: Op, a: Value) -> list[Value]:
     return _linalg(op, op.name, (a,), **_flags(op, "lower"))

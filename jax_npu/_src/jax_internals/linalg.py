@@ -17,6 +17,8 @@ from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 from jax._src.lib import xla_client
 
+from jax_npu._src.jax_internals.late_rules import register_by_name
+
 # The parameters that each primitive passes on. Its others only choose among equal algorithms.
 _PARAMETERS = {
     linalg.cholesky_update_p: (),
@@ -32,6 +34,7 @@ _PARAMETERS = {
     linalg.tridiagonal_p: ("lower",),
     linalg.tridiagonal_solve_p: ("perturb_singular",),
 }
+_SPSOLVE = "npu.spsolve"
 
 
 def _target(primitive: Any) -> str:
@@ -81,10 +84,16 @@ def _schur(ctx: Any, a: Any, **params: Any) -> Any:
     return _custom_call(linalg.schur_p)(ctx, a, **params)
 
 
+def _spsolve(ctx: Any, *operands: Any, **_: Any) -> Any:
+    """As on the CPU, the tolerance and the ordering are ignored."""
+    return jax.ffi.ffi_lowering(_SPSOLVE, api_version=1)(ctx, *operands)
+
+
 def register_linalg(platform: str) -> None:
     special = {linalg.qr_p: _qr, linalg.schur_p: _schur}
     for primitive in _PARAMETERS:
         mlir.register_lowering(primitive, special.get(primitive, _custom_call(primitive)), platform)
         xla_client.register_custom_call_as_batch_partitionable(_target(primitive))
+    register_by_name("spsolve", _spsolve, platform)
     # jax.export refuses any other custom call.
-    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(map(_target, _PARAMETERS))
+    _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(map(_target, _PARAMETERS), [_SPSOLVE])

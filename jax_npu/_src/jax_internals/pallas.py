@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from jax._src import core
-from jax._src.interpreters import mlir
+
+from jax_npu._src.jax_internals.late_rules import register_by_name
 
 _EXTENSIONS = {"mosaic": "TPU", "mosaic_gpu": "Mosaic GPU", "triton": "Triton"}
 
@@ -67,24 +68,5 @@ def _interpreted(ctx: Any, *operands: Any, **params: Any) -> Any:
     return pallas_call._pallas_call_lowering(ctx, *operands, **params)
 
 
-class _Rules(dict[Any, Any]):
-    """A platform's lowering rules, which gain one for `pallas_call` when JAX first looks for it.
-
-    To name that primitive sooner, every JAX program would have to import Pallas, which is slow.
-    """
-
-    def __init__(self, platform: str) -> None:
-        self._platform = platform
-
-    def __contains__(self, primitive: Any) -> bool:
-        if primitive.name == "pallas_call" and not super().__contains__(primitive):
-            mlir.register_lowering(primitive, _interpreted, self._platform)
-        return super().__contains__(primitive)
-
-    def get(self, primitive: Any, default: Any = None) -> Any:
-        return self[primitive] if primitive in self else default  # noqa: SIM401
-
-
 def register_pallas(platform: str) -> None:
-    """This must come before the platform's other rules."""
-    mlir._platform_specific_lowerings[platform] = _Rules(platform)
+    register_by_name("pallas_call", _interpreted, platform)

@@ -22,6 +22,7 @@ from jax_npu._src.jax_internals.linalg import register_linalg
 from jax_npu._src.jax_internals.memories import register_memories
 from jax_npu._src.jax_internals.pallas import register_pallas
 from jax_npu._src.jax_internals.ragged import register_ragged_dot
+from jax_npu._src.jax_internals.scaled_matmul import register_scaled_matmul
 
 
 @functools.cache
@@ -32,6 +33,7 @@ def register_lowerings() -> None:
         register_arithmetic(PLATFORM)
         register_linalg(PLATFORM)
         register_ragged_dot(PLATFORM)
+        register_scaled_matmul(PLATFORM)
         callbacks.register_callbacks(PLATFORM)
         register_collectives(PLATFORM)
         register_memories(PLATFORM)

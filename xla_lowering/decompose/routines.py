@@ -14,6 +14,7 @@ from xla_lowering.decompose.linalg import (
     operators,
     sparse,
     spectral,
+    triangular,
 )
 from xla_lowering.decompose.linalg.cholesky import cholesky, cholesky_update
 from xla_lowering.decompose.linalg.lu import lu
@@ -23,17 +24,13 @@ from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Value, bundle
 
 
-def _either_cholesky(a: Value, lower: bool) -> Value:
-    return cholesky(a) if lower else matrices.adjoint(cholesky(matrices.adjoint(a)))
-
-
 def _triangular_solve(
     a: Value, b: Value, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
 ) -> Value:
     # x a = b is aᵀ xᵀ = bᵀ, and that transpose cancels the one that the op may ask for.
     transposed = (transpose_a != "NO_TRANSPOSE") == left_side
     a = matrices.conjugate(a) if transpose_a == "ADJOINT" else a
-    x = operators.solve_triangular(
+    x = triangular.solve(
         matrices.transpose(a) if transposed else a,
         b if left_side else matrices.transpose(b),
         lower=lower != transposed,
@@ -43,7 +40,7 @@ def _triangular_solve(
 
 
 _ROUTINES: dict[str, Callable[..., Value | Sequence[Value]]] = {
-    "cholesky": _either_cholesky,
+    "cholesky": cholesky,
     "cholesky_update": cholesky_update,
     "eig": nonsymmetric.eig,
     "eigh": spectral.eigh,

@@ -6,7 +6,7 @@ definite, where JAX gives NaN, and only the factorisation itself can tell which 
 
 from __future__ import annotations
 
-from xla_lowering.decompose.linalg import matrices
+from xla_lowering.decompose.linalg import blocks, matrices, triangular
 from xla_lowering.decompose.linalg.matrices import (
     adjoint,
     column_index,
@@ -15,51 +15,57 @@ from xla_lowering.decompose.linalg.matrices import (
     repeat,
     row_index,
 )
-from xla_lowering.decompose.linalg.operators import solve_triangular
+from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import ops
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.value import Value, make
+
+_WIDEST = 64
 
 
-def cholesky(a: Value) -> Value:
-    """The lower factor, from the lower triangle of `a`."""
+def cholesky(a: Value, lower: bool = True) -> Value:
+    """The factor in the triangle that it reads."""
     if not a.size:
         return a
-    factor = _by_columns(a) if matrices.panels(a.shape[1])[0] == 1 else _by_panels(a)
-    return matrices.nan_unless(matrices.everywhere(real(matrices.diagonal(factor)) > 0), factor)
+    # The lower factor's transpose is the upper factor of the transpose.
+    factor = _upper(matrices.transpose(a) if lower else a)
+    succeeded = matrices.everywhere(real(matrices.diagonal(factor)) > 0)
+    return matrices.nan_unless(succeeded, matrices.transpose(factor) if lower else factor)
 
 
-def _by_columns(a: Value) -> Value:
-    rows = row_index(a)
-
-    def eliminate(j: Value, rest: Value, factor: Value) -> list[Value]:
-        column = ops.take(rest, j[None], 2)
-        root = ops.apply("sqrt", real(ops.take(column, j[None], 1)))
-        column = ops.select(rows > j, divide(column, root), 0)
-        factor = ops.put(factor, j, ops.select(rows.eq(j), root.astype(a.dtype), column), 2)
-        return [rest - column * adjoint(column), factor]
-
-    return repeat(a.shape[1], eliminate, [a, ops.full(a.shape, 0, a.dtype)])[1]
-
-
-def _by_panels(a: Value) -> Value:
+def _upper(a: Value) -> Value:
     batch, n, _ = a.shape
-    count, width = matrices.panels(n)
-    size = count * width
-    a = matrices.padded(a, size, size)
-    rows = row_index(a)
-    if size > n:
-        a = ops.select(rows >= n, matrices.identity((batch, size, size), a.dtype), a)
+    count, width, border = blocks.cut(n, blocks.ON_LANES if batch >= blocks.MANY else _WIDEST)
+    if count == 1:
+        return make("cholesky_block", [a], *a.type)
+    a = blocks.bordered(a, border)
 
-    def factorise_panel(i: Value, factor: Value) -> list[Value]:
-        own = i * width + ops.iota([width], 0)
-        # The columns of the factor that are still to come hold zeros, and add nothing.
-        panel = ops.take(a, own, 2) - matrices.product(factor, adjoint(ops.take(factor, own, 1)))
-        corner = _by_columns(ops.take(panel, own, 1))
-        solved = adjoint(solve_triangular(corner, adjoint(panel), lower=True))
-        panel = ops.put(ops.select(rows > own, solved, 0), own, corner, 1)
-        return [ops.put(factor, own, panel, 2)]
+    def factorise_rows(i: Value, factor: Value) -> list[Value]:
+        # The rows of the factor that are still to come hold zeros, and add nothing.
+        above = adjoint(blocks.take(factor, i, width, 2))
+        rows = blocks.take(a, i, width, 1) - matrices.product(above, factor)
+        corner = _upper(blocks.take(rows, i, width, 2))
+        solved = triangular.solve(adjoint(corner), rows, lower=True)
+        rows = blocks.put(ops.select(column_index(a) >= i * width, solved, 0), i, corner, 2)
+        return [blocks.put(factor, i, rows, 1)]
 
-    return repeat(count, factorise_panel, [ops.full(a.shape, 0, a.dtype)])[0][:, :n, :n]
+    return repeat(count, factorise_rows, [ops.full(a.shape, 0, a.dtype)])[0][:, border:, border:]
+
+
+def by_rows(a: Value) -> Value:
+    rows, columns = row_index(a), column_index(a)
+
+    def eliminate(j: Value, a: Value) -> list[Value]:
+        row = ops.take(a, j[None], 1)
+        root = ops.apply("sqrt", real(ops.take(row, j[None], 2)))
+        row = ops.select(columns.eq(j), root.astype(a.dtype), divide(row, root))
+        return [ops.select(rows > j, a - adjoint(row) * row, ops.select(rows.eq(j), row, a))]
+
+    return ops.select(rows <= columns, repeat(a.shape[1], eliminate, [a])[0], 0)
+
+
+@decomposes("cholesky_block")
+def cholesky_block(out: Value, a: Value) -> Value:
+    return by_rows(a)
 
 
 def cholesky_update(r: Value, z: Value) -> Value:

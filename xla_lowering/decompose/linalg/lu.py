@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from xla_lowering.decompose.linalg import matrices
-from xla_lowering.decompose.linalg.matrices import column_index, repeat, row_index
-from xla_lowering.decompose.linalg.operators import solve_triangular
+import math
+
+from xla_lowering.decompose.linalg import blocks, matrices, triangular
+from xla_lowering.decompose.linalg.matrices import column_index, repeat, row_index, transpose
+from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import dtypes, ops
-from xla_lowering.ir.value import Value
+from xla_lowering.ir.spec.definition import Outputs
+from xla_lowering.ir.value import Type, Value, bundle, make_many
+
+_WIDEST = 32  # A core for each column.
+_NARROWEST, _MOST_ELEMENTS_ON_LANES = 8, 512
+# A panel in progress has two more columns before its own, which hold row numbers.
+PIVOTS, ORDER, FIRST = range(3)
 
 
 def lu(a: Value) -> list[Value]:
@@ -15,66 +23,99 @@ def lu(a: Value) -> list[Value]:
     k = min(m, n)
     if not a.size:
         return [a, ops.full((batch, k), 0, dtypes.I32), ops.iota((batch, m), 1)]
-    count, width = matrices.panels(k)
-    if count == 1 and n == k:
-        return _factorise_panel(a, ops.constant(0, dtypes.I32), m, k)
-    size = count * width
-    a = matrices.padded(a, max(m, size), max(n, size))
+    _, _, border = blocks.cut(k, widest := _widest(batch, m, k))
+    square = blocks.bordered(a[..., :k], border)
+    factors, pivots, order = _factorise(square, ops.constant(0, dtypes.I32), widest)
+    factors, pivots = factors[:, border:, border:], pivots[:, border : border + k] - border
+    order = order[:, border:] - border
+    if n > k:
+        rest = _take_rows(a[..., k:], order)
+        rest = triangular.solve(factors, rest, lower=True, unit_diagonal=True)
+        factors = ops.concatenate([factors, rest], 2)
+    return [factors, pivots, order]
+
+
+def _widest(batch: int, m: int, k: int) -> int:
+    if batch < blocks.MANY or m * min(k, _NARROWEST) > _MOST_ELEMENTS_ON_LANES:
+        return _WIDEST
+    return k if k <= blocks.ON_LANES and m * k <= _MOST_ELEMENTS_ON_LANES else _NARROWEST
+
+
+def _factorise(a: Value, start: Value, widest: int) -> list[Value]:
+    """As the op `lu_panel`, for a panel of any width that is not transposed."""
+    batch, height, n = a.shape
+    count, width, _ = blocks.cut(n, widest)
+    rows = Type(dtypes.I32, (batch, height))
+    if count == 1:
+        columns = transpose(a)
+        columns, *numbers = make_many("lu_panel", [columns, start], [columns.type, rows, rows])
+        return [transpose(columns), *numbers]
 
     def advance(i: Value, a: Value, pivots: Value, permutation: Value) -> list[Value]:
-        start = i * width
-        own = start + ops.iota([width], 0)
-        panel, swaps, order = _factorise_panel(ops.take(a, own, 2), start, m, k)
-        a = ops.put(_take_rows(a, order), own, panel, 2)
-        below, beyond = row_index(a) >= start + width, column_index(a) >= start + width
-        rows = ops.take(a, own, 1)
-        u = solve_triangular(ops.take(panel, own, 1), rows, lower=True, unit_diagonal=True)
-        a = ops.put(a, own, ops.select(beyond, u, rows), 1)
+        top = start + i * width
+        panel, swaps, order = _factorise(blocks.take(a, i, width, 2), top, widest)
+        a = blocks.put(_take_rows(a, order), i, panel, 2)
+        own = top + ops.iota([width], 0)
+        below, beyond = row_index(a) >= top + width, column_index(a) >= (i + 1) * width
+        before = ops.take(a, own, 1)
+        u = triangular.solve(ops.take(panel, own, 1), before, lower=True, unit_diagonal=True)
+        a = ops.put(a, own, ops.select(beyond, u, before), 1)
         a = ops.select(below & beyond, a - matrices.product(panel, u), a)
-        return [a, ops.put(pivots, own, swaps, 1), _take_rows(permutation, order)]
+        return [a, pivots + swaps, _take_rows(permutation, order)]
 
-    initial = [a, ops.full((batch, size), 0, dtypes.I32), ops.iota(a.shape[:2], 1)]
-    a, pivots, permutation = repeat(count, advance, initial)
-    return [a[:, :m, :n], pivots[:, :k], permutation[:, :m]]
-
-
-def _in_batch(rows: Value, height: int) -> Value:
-    """For `rows` of each matrix, their positions among the rows of the whole batch."""
-    dtype = dtypes.index_type(rows.shape[0] * height)
-    return rows.astype(dtype) + ops.iota([rows.shape[0], 1], 0, dtype) * height
+    return repeat(count, advance, [a, ops.full(rows.shape, 0, rows.dtype), ops.iota(rows.shape, 1)])
 
 
 def _take_rows(x: Value, rows: Value) -> Value:
-    return ops.take(x.reshape(-1, *x.shape[2:]), _in_batch(rows, x.shape[1]), 0)
+    return ops.take(x.reshape(-1, *x.shape[2:]), ops.flat_positions(x.shape[:2], rows), 0)
 
 
-def _factorise_panel(panel: Value, start: Value, m: int, k: int) -> list[Value]:
-    """As `lu`, for the columns from `start` on. Rows from `m` and steps from `k` are padding."""
-    batch, height, width = panel.shape
-    rows, columns = ops.iota([height], 0), ops.iota([width, 1, 1], 0)
+def in_progress(columns: Value) -> Value:
+    shape = columns.shape[0], 1, columns.shape[2]
+    order = ops.iota(shape, 2).astype(columns.dtype)
+    return ops.concatenate([ops.full(shape, 0, columns.dtype), order, columns], 1)
 
-    # The panel lies as [column, matrix, row], so that its arithmetic runs along the long axis.
-    def eliminate(j: Value, panel: Value, pivots: Value, order: Value) -> list[Value]:
-        at = start + j
-        candidates = (rows >= at) & (rows < m) if height > m else rows >= at
-        sizes = ops.select(candidates, matrices.taxicab(ops.take(panel, j, 0)), -1)
-        best = ops.arg_reduce(sizes, "maximum", 1)
-        if k % width:
-            best = ops.select(at < k, best, at)
-        pair = [at.broadcast_to([batch]), best]
-        targets, sources = (_in_batch(ops.stack(x, 1), height) for x in (pair, pair[::-1]))
-        flat = panel.reshape(width, -1)
-        swapped = ops.take(flat, sources, 1)
-        panel = ops.put(flat, targets, swapped, 1).reshape(*panel.shape)
-        order = ops.put(order, targets, ops.take(order, sources, 0), 0)
 
-        top, column, below = swapped[..., :1], ops.take(panel, j, 0), rows > at
-        multipliers = matrices.divide(column, matrices.nonzero(ops.take(top, j, 0)))
-        panel = ops.select(below & (columns > j), panel - top * multipliers, panel)
-        panel = ops.put(panel, j, ops.select(below, multipliers, column), 0)
-        return [panel, ops.put(pivots, j, best, 0), order]
+def finished(panel: Value) -> list[Value]:
+    numbers = (matrices.real(panel[:, each]).astype(dtypes.I32) for each in (PIVOTS, ORDER))
+    return [panel[:, FIRST:], *numbers]
 
-    pivots, order = ops.full((width, batch), 0, dtypes.I32), ops.iota((batch, height), 1)
-    initial = [panel.transpose([2, 0, 1]), pivots, order.reshape(-1)]
-    panel, pivots, order = repeat(width, eliminate, initial)
-    return [panel.transpose([1, 2, 0]), pivots.transpose([1, 0]), order.reshape(batch, height)]
+
+def pivot_sizes(column: Value, is_candidate: Value) -> Value:
+    """The first of the greatest is the pivot. NaN counts as infinite."""
+    sizes = matrices.taxicab(column)
+    return ops.select(is_candidate, ops.select(sizes < math.inf, sizes, math.inf), -1)
+
+
+def eliminate(panel: Value, first: Value, top: Value, count: int) -> Value:
+    """Takes `count` steps in a panel in progress, from column `first` and row `top` on."""
+    columns, rows = row_index(panel), column_index(panel)
+
+    def step(i: Value, panel: Value) -> list[Value]:
+        j, at = first + i, top + i
+        column = ops.take(panel, j[None], 1)
+        best = ops.arg_reduce(pivot_sizes(column, rows >= at), "maximum", 2)[..., None]
+
+        def swapped(x: Value) -> tuple[Value, Value]:
+            """Also returns the pivot's row."""
+            chosen = ops.reduce(ops.select(rows.eq(best), x, 0), "add", [2])[..., None]
+            displaced = ops.select(rows.eq(best), ops.take(x, at[None], 2), x)
+            return ops.select(rows.eq(at), chosen, displaced), chosen
+
+        (column, pivot), (panel, u) = swapped(column), swapped(panel)
+        multipliers = matrices.divide(column, matrices.nonzero(pivot))
+        updated = ops.select(columns.eq(j), multipliers, panel - multipliers * u)
+        panel = ops.select((rows > at) & (columns >= j), updated, panel)
+        return [ops.select(rows.eq(at) & columns.eq(PIVOTS), best.astype(panel.dtype), panel)]
+
+    return repeat(count, step, [panel])[0]
+
+
+def by_columns(columns: Value, start: Value) -> list[Value]:
+    first = ops.constant(FIRST, dtypes.I32)
+    return finished(eliminate(in_progress(columns), first, start, columns.shape[1]))
+
+
+@decomposes("lu_panel")
+def lu_panel(out: Value, columns: Value, start: Value, *, outputs: Outputs) -> Value:
+    return bundle(by_columns(columns, start))

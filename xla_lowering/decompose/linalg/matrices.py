@@ -9,9 +9,6 @@ from xla_lowering.ir import control, dtypes, ops, views
 from xla_lowering.ir.dtypes import DType
 from xla_lowering.ir.value import Value, make
 
-# The columns that a blocked factorisation takes one by one, between two matrix products.
-_PANEL_WIDTH = 32
-
 
 def real_type(dtype: DType) -> DType:
     return {dtypes.C64: dtypes.F32, dtypes.C128: dtypes.F64}.get(dtype, dtype)
@@ -113,12 +110,6 @@ def product(a: Value, b: Value) -> Value:
 def padded(a: Value, rows: int, columns: int) -> Value:
     """`a` in the top left corner of a matrix of zeros."""
     return ops.pad(a, 0, [(0, 0, 0), (0, rows - a.shape[1], 0), (0, columns - a.shape[2], 0)])
-
-
-def panels(columns: int) -> tuple[int, int]:
-    """How many panels cover `columns`, and their width. The last may stick out a little."""
-    count = -(-columns // _PANEL_WIDTH)
-    return count, -(-columns // count)
 
 
 def repeat(count: int, body: control.Body, initial: Sequence[Value]) -> list[Value]:

@@ -3,7 +3,15 @@
 A node with the attribute `outputs` has any number of results, which `result` picks.
 """
 
-from xla_lowering.ir.spec import composites, flex_attention, imported, primitives, steps, tiles  # noqa: F401
+from xla_lowering.ir.spec import (  # noqa: F401
+    composites,
+    flex_attention,
+    imported,
+    panels,
+    primitives,
+    steps,
+    tiles,
+)
 from xla_lowering.ir.spec.definition import Level
 
 __all__ = ["Level"]

@@ -1,0 +1,58 @@
+"""Triangular systems: substitution in the blocks on the diagonal, and products for the rest.
+
+XLA multiplies by the inverses of those blocks instead. That leaves a residual that grows with
+their condition.
+"""
+
+from __future__ import annotations
+
+from xla_lowering.decompose.linalg import blocks, matrices, operators
+from xla_lowering.decompose.linalg.matrices import column_index, divide, repeat, row_index
+from xla_lowering.decompose.tables import decomposes
+from xla_lowering.ir import dtypes, ops
+from xla_lowering.ir.value import Value, make
+
+_WIDEST = 64
+_MOST_COLUMNS_ON_LANES = 32
+
+
+def solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Value:
+    """The x for which a x = b. It reads one triangle of `a`."""
+    if not b.size:
+        return b
+    if matrices.real_type(b.dtype) is dtypes.F64:  # The cube has no such products.
+        return operators.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
+    batch, n, columns = b.shape
+    is_on_lanes = batch >= blocks.MANY and columns <= _MOST_COLUMNS_ON_LANES
+    count, width, border = blocks.cut(n, blocks.ON_LANES if is_on_lanes else _WIDEST)
+    if count == 1:
+        return make("substitution", [a, b], *b.type, lower=lower, unit_diagonal=unit_diagonal)
+    a, b = blocks.bordered(a, border), ops.pad(b, 0, [(0, 0, 0), (border, 0, 0), (0, 0, 0)])
+
+    def solve_rows(trip: Value, x: Value) -> list[Value]:
+        i = trip if lower else count - 1 - trip
+        rows, at = blocks.take(a, i, width, 1), column_index(a)
+        is_known = at < i * width if lower else at >= (i + 1) * width
+        rest = blocks.take(b, i, width, 1) - matrices.product(ops.select(is_known, rows, 0), x)
+        corner = blocks.take(rows, i, width, 2)
+        return [blocks.put(x, i, solve(corner, rest, lower=lower, unit_diagonal=unit_diagonal), 1)]
+
+    return repeat(count, solve_rows, [ops.full(b.shape, 0, b.dtype)])[0][:, border:]
+
+
+def by_rows(a: Value, b: Value, *, lower: bool, unit_diagonal: bool) -> Value:
+    n, rows = a.shape[1], row_index(a)
+
+    def substitute(trip: Value, x: Value) -> list[Value]:
+        j = trip if lower else n - 1 - trip
+        column, row = ops.take(a, j[None], 2), ops.take(x, j[None], 1)
+        row = row if unit_diagonal else divide(row, ops.take(column, j[None], 1))
+        is_later = rows > j if lower else rows < j
+        return [ops.select(is_later, x - column * row, ops.select(rows.eq(j), row, x))]
+
+    return repeat(n, substitute, [b])[0]
+
+
+@decomposes("substitution")
+def substitution(out: Value, a: Value, b: Value, **form: bool) -> Value:
+    return by_rows(a, b, **form)

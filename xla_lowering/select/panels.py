@@ -17,12 +17,12 @@ def _has_kernel(target: Target, a: Value) -> bool:
 
 @offers.asking("substitution")
 def solve(target: Target, out: Value, a: Value, b: Value, **form: bool) -> Value | None:
-    return substitution.solve(a, b, target.chip, **form) if _has_kernel(target, a) else None
+    return substitution.solve(a, b, target.chip, **form)[0] if _has_kernel(target, a) else None
 
 
 @offers.asking("cholesky_block")
 def cholesky_block(target: Target, out: Value, a: Value) -> Value | None:
-    return cholesky.factor(a, target.chip) if _has_kernel(target, a) else None
+    return cholesky.factor(a, target.chip)[0] if _has_kernel(target, a) else None
 
 
 @offers.asking("lu_panel")

@@ -1,6 +1,6 @@
-"""Kernels for the steps of linear algebra that go column by column. Each function here returns an
-op's results, or None if no kernel suits it.
+"""Kernels for the steps of linear algebra that go column by column.
 
+kernels        what they share
 lanes          many small matrices side by side
 substitution   a triangular system
 cholesky       the factor of a block

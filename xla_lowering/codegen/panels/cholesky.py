@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 
 from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.panels import lanes
+from xla_lowering.codegen.panels.kernels import (
+    fastest,
+    fresh,
+    generated,
+    load_matrix,
+    matrix_operand,
+    twin_of,
+)
 from xla_lowering.codegen.panels.lanes import Lanes
-from xla_lowering.codegen.panels.substitution import load_square, square
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.language import Builder, Extent, address, padded
 from xla_lowering.decompose.linalg.cholesky import by_rows
@@ -21,19 +29,15 @@ from xla_lowering.target import Chip
 _NAME = "fused_cholesky"
 
 
-def factor(a: Value, chip: Chip) -> Value:
-    array, place = square(a)
-    ways = [(_one_by_one(place, chip), array)]
+def factor(a: Value, chip: Chip) -> Sequence[Value]:
+    ways: list[tuple[Callable, Value, Strided]] = [(_one_by_one, *matrix_operand(a))]
     if a.shape[0] > chip.vector_cores:
-        array, place = lanes.operand(a)
-        if kernel := _side_by_side(place, chip):
-            ways.append((kernel, array))
-    kernel, array = min(ways, key=lambda way: chip.seconds(way[0].work))
-    return kernel.launch([array])[0]
+        ways.append((_side_by_side, *lanes.operand(a)))
+    return fastest(((write(place, chip), [x]) for write, x, place in ways), chip)
 
 
 def _twin(place: Strided) -> Graph:
-    return lanes.twin_of([place], lambda a: [by_rows(a)])
+    return twin_of([place], lambda a: [by_rows(a)])
 
 
 def _finished(row: Value, diagonal: Value, places: Value, j: Value) -> Value:
@@ -56,11 +60,11 @@ def _one_by_one(place: Strided, chip: Chip) -> Generated:
             k.store(1, (member * n + j) * n, [side], row)
             return [rest - row[:, None] * row]
 
-        k.loop(n, step, [load_square(k, 0, place, member, transposed=False)])
+        k.loop(n, step, [fresh(k, load_matrix(k, 0, place, member))])
 
     for member in k.tasks(batch):
         factorise(member)
-    return lanes.generated(_NAME, k.kernel, _twin(place), chip)
+    return generated(_NAME, k.kernel, _twin(place), chip)
 
 
 @functools.lru_cache(256)
@@ -77,7 +81,7 @@ def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
                 return [rest - language.row(earlier, i) * earlier]
 
             i = trip + 1
-            (rest,) = on.k.loop(i, subtract, [on.fresh(on.row(a, i))], lanes.growing(n))
+            (rest,) = on.k.loop(i, subtract, [fresh(on.k, on.row(a, i))], lanes.up_to(n - 1))
             return [finished(a, i, rest)]
 
         a, first = on.load(0, place.layout), address(0)

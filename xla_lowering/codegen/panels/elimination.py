@@ -9,6 +9,14 @@ from typing import NamedTuple
 from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.panels import lanes
+from xla_lowering.codegen.panels.kernels import (
+    fastest,
+    fresh,
+    generated,
+    load_matrix,
+    matrix_operand,
+    twin_of,
+)
 from xla_lowering.codegen.panels.lanes import Lanes
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded
@@ -25,13 +33,16 @@ _NAME = "fused_elimination"
 _MOST_STEPS = 4  # In one launch. Its kernel's length grows with their square.
 _MOST_WAVES = 4  # Of tasks. Each repeats the search for the pivots, so more lose to the loop.
 _SCALAR = Type(I32, ())
+_Pick = Callable[[Value, Value], Value]  # Returns a column's element at a position.
 
 
 def factors(columns: Value, start: Value, chip: Chip) -> Sequence[Value] | None:
     batch, width, _ = columns.shape
-    array, place = lanes.operand(columns)
-    if kernel := _side_by_side(place, chip):
-        return kernel.launch([array, start])
+    ways = [(_one_by_one, *matrix_operand(columns))]
+    if batch > chip.vector_cores:
+        ways.append((_side_by_side, *lanes.operand(columns)))
+    if results := fastest(((write(place, chip), [x, start]) for write, x, place in ways), chip):
+        return results
     panel = lu.in_progress(columns)
     if batch * panel.shape[1] > _MOST_WAVES * chip.vector_cores:
         return None
@@ -50,16 +61,16 @@ def factors(columns: Value, start: Value, chip: Chip) -> Sequence[Value] | None:
 class _Step(NamedTuple):
     """One column's elimination. On the lanes a column is a row of a tile, and a number a vector."""
 
-    pick: Callable[[Value, Value], Value]  # An element of a column.
-    at: Value
-    best: Value  # The pivot's row.
+    pick: _Pick
+    at: Value  # The row on the diagonal,
+    best: Value  # and the pivot's, as a float.
     is_at: Value
     is_best: Value
     is_below: Value
     multipliers: Value
 
     @staticmethod
-    def of(column: Value, at: Value, places: Value, height: int, pick: Callable) -> _Step:
+    def of(column: Value, at: Value, places: Value, height: int, pick: _Pick) -> _Step:
         """`places` is negative past the end of the column."""
         top = at.astype(F32)
         sizes = lu.pivot_sizes(column, places >= top)
@@ -89,6 +100,49 @@ def _within(start: Value, count: int, extent: int) -> Value:
     return ops.clamp(start, 0, extent - count)
 
 
+def _twin(place: Strided) -> Graph:
+    _, width, height = place.layout.shape
+    places = [place, Strided(_SCALAR, Layout.dense(()))]
+    return twin_of(places, lambda x, start: lu.by_columns(x, _within(start, width, height)))
+
+
+def _places(rows: Extent) -> Value:
+    places = ops.iota([rows.size], 0).astype(F32)
+    return places if rows.is_full else ops.select(places < rows.most, places, -1)
+
+
+def _pick(tile: Value, position: Value) -> Value:
+    """From one column, or from each of a panel's."""
+    if tile.rank == 1:
+        return language.first_of_row(tile, position.astype(I32).astype(I64))
+    starts = ops.iota(tile.shape[:1], 0) * tile.shape[1]
+    return language.gather(tile, starts + position.astype(I32))[:, None]
+
+
+@functools.lru_cache(256)
+def _one_by_one(place: Strided, chip: Chip) -> Generated | None:
+    """A core holds a whole panel, and takes each step in all its columns at once."""
+    batch, width, height = place.layout.shape
+    k = Builder([F32, I32, F32, I32, I32], min(batch, chip.vector_cores))
+    columns, rows = (Extent.of(n, padded(n, F32)) for n in (width, height))
+    start, places = _within(k.load(1, 0), width, height), _places(rows)
+
+    def eliminate(j: Value, panel: Value, pivots: Value, order: Value) -> list[Value]:
+        step = _Step.of(language.row(panel, j), start + j.astype(I32), places, height, _pick)
+        lead = (ops.iota([columns.size], 0) - j.astype(I32)).astype(F32)
+        panel = step.applied(panel, lead[:, None].broadcast_to(panel.shape))
+        return [panel, ops.select(step.is_at, step.best, pivots), step.swapped(order)[0]]
+
+    for member in k.tasks(batch):
+        tiles = load_matrix(k, 0, place, member), ops.full(places.shape, 0, F32), places
+        panel, *numbers = k.loop(width, eliminate, [fresh(k, x) for x in tiles])
+        k.store(2, member * width * height, [columns, rows], panel, height)
+        for array, tile in enumerate(numbers, 3):
+            k.store(array, member * height, [rows], tile)
+    fits = on_chip_bytes(k.kernel) <= BUDGET
+    return generated(_NAME, k.kernel, _twin(place), chip) if fits else None
+
+
 @functools.lru_cache(256)
 def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
     _, width, height = place.layout.shape
@@ -98,20 +152,24 @@ def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
 
         def eliminate(j: Value, panel: Value, pivots: Value, order: Value) -> list[Value]:
             def update(c: Value, panel: Value) -> list[Value]:
-                return [on.with_row(panel, c, step.applied(on.row(panel, c), (c - j).astype(I32)))]
+                # No row is below the pivot in a column that is finished.
+                top = ops.select(c > j, step.at, height).astype(F32)
+                column = step._replace(is_below=places > top).applied(on.row(panel, c))
+                return [on.with_row(panel, c, column)]
 
-            step = _Step.of(on.row(panel, j), start + j.astype(I32), places, height, on.pick)
+            own = fresh(on.k, on.row(panel, j))
+            step = _Step.of(own, start + j.astype(I32), places, height, on.pick)
+            own = ops.select(step.is_below, step.multipliers, step.swapped(own)[0])
+            (panel,) = on.k.loop(width, update, [panel])
             pivots = ops.select(step.is_at, step.best, pivots)
-            return [*on.k.loop(width, update, [panel]), pivots, step.swapped(order)[0]]
+            return [on.with_row(panel, j, own), pivots, step.swapped(order)[0]]
 
-        initial = [on.load(0, place.layout), ops.full(places.shape, 0, F32), on.fresh(places)]
+        initial = [on.load(0, place.layout), ops.full(places.shape, 0, F32), fresh(on.k, places)]
         panel, pivots, order = on.k.loop(width, eliminate, initial)
         for array, tile in enumerate([panel, pivots.astype(I32), order.astype(I32)], 2):
             on.store(array, tile)
 
-    places = [place, Strided(_SCALAR, Layout.dense(()))]
-    twin = lanes.twin_of(places, lambda x, start: lu.by_columns(x, _within(start, width, height)))
-    return lanes.kernel(_NAME, write, twin, chip)
+    return lanes.kernel(_NAME, write, _twin(place), chip)
 
 
 def _most_steps(shape: Shape, chip: Chip) -> int:
@@ -131,7 +189,7 @@ def _column_by_core(shape: Shape, count: int, chip: Chip) -> Generated:
         return [lu.eliminate(panel, *_corner(shape, count, done, start), count)]
 
     graph = Graph.trace(twin, [Type(F32, shape), _SCALAR, _SCALAR])
-    return lanes.generated(_NAME, _write(shape, count, chip), graph, chip)
+    return generated(_NAME, _write(shape, count, chip), graph, chip)
 
 
 @functools.lru_cache(256)
@@ -143,12 +201,7 @@ def _write(shape: Shape, count: int, chip: Chip) -> Kernel:
     k = Builder([F32, I32, I32, F32], min(batch * width, chip.vector_cores))
     rows = Extent.of(height, padded(height, F32))
     first, top = _corner(shape, count, k.load(1, 0), k.load(2, 0))
-    places = ops.iota([rows.size], 0).astype(F32)
-    places = places if rows.is_full else ops.select(places < height, places, -1)
-
-    def pick(column: Value, position: Value) -> Value:
-        return language.first_of_row(column, position.astype(I32).astype(I64))
-
+    places = _places(rows)
     for task in k.tasks(batch * width):
         member, own = language.coordinates(task, (batch, width))
         steps: list[_Step] = []
@@ -156,7 +209,7 @@ def _write(shape: Shape, count: int, chip: Chip) -> Kernel:
             column = k.load(0, (member * width + (first + j).astype(I64)) * height, [rows])
             for step in steps:
                 column = step.applied(column)
-            steps.append(_Step.of(column, top + j, places, height, pick))
+            steps.append(_Step.of(column, top + j, places, height, _pick))
         column = k.load(0, task * height, [rows])
         for j, step in enumerate(steps):
             column = step.applied(column, own.astype(I32) - (first + j))

@@ -6,16 +6,16 @@ of its rows has a row for each of its elements, and a lane for each member of th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from xla_lowering.codegen.attention.arrays import Strided, made_up
+from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.generated import Generated
+from xla_lowering.codegen.panels.kernels import fresh, generated
 from xla_lowering.codegen.tiles import language
-from xla_lowering.codegen.tiles.cost import work_of
 from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import F32, I32
+from xla_lowering.ir.dtypes import F32, I32, I64
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
@@ -33,11 +33,6 @@ def operand(x: Value) -> tuple[Value, Strided]:
     if least == 0 and greatest < min(member.size, x.layout.strides[0]):
         return x.base, Strided.of(x)
     return x, Strided(x.type, Layout.dense(x.shape))
-
-
-def twin_of(places: Sequence[Strided], function: Callable[..., Sequence[Value]]) -> Graph:
-    parameters, operands = made_up(places)
-    return Graph(parameters, tuple(function(*operands)))
 
 
 class Lanes:
@@ -58,15 +53,11 @@ class Lanes:
 
     def store(self, array: int, tile: Value) -> None:
         count = tile.size // self.members
-        tile, size = self.fresh(tile).reshape(count, self.members), padded(count, F32)
+        tile, size = fresh(self.k, tile).reshape(count, self.members), padded(count, F32)
         if size > count:
             tile = ops.concatenate([tile, ops.full((size - count, self.members), 0, tile.dtype)], 0)
         extents = [self._in_use, Extent.of(count, size)]
         self.k.store(array, self._first * count, extents, tile.transpose([1, 0]), count)
-
-    def fresh(self, tile: Value) -> Value:
-        """A copy. The vendor's compiler cannot reshape what a loop has carried."""
-        return language.unfoldable(tile, self.k.block >= 0)
 
     def row(self, tile: Value, i: Value) -> Value:
         return language.row(tile, i).reshape(-1, self.members)
@@ -80,6 +71,8 @@ class Lanes:
 
     def pick(self, row: Value, positions: Value) -> Value:
         """Returns the element of a row that each member asks for."""
+        if not positions.shape:
+            return language.row(row, positions.astype(I64))
         flat = positions.astype(I32) * self.members + ops.iota([self.members], 0)
         return language.gather(row, flat)
 
@@ -105,13 +98,6 @@ def kernel(name: str, write: Callable[[Lanes], None], twin: Graph, chip: Chip) -
     return None
 
 
-def generated(name: str, tiles: Kernel, twin: Graph, chip: Chip) -> Generated:
-    """Any element of a matrix may meet in one of a result."""
-    _, rows, columns = shape = twin.results[0].shape
-    flops = shape[0] * rows * rows * columns
-    return Generated(tiles, work_of(tiles, name, chip), twin, flops=flops, combined=rows * columns)
-
-
-def growing(n: int) -> Extent:
-    """The trips of a loop over the earlier rows, for each of `n` but the first. All cores agree."""
-    return Extent(n, n, -(-n // 2), n / 2)
+def up_to(n: int) -> Extent:
+    """The trips of an inner loop that takes each number from 1 to `n` once, on every core."""
+    return Extent(n, n, n // 2 + 1, (n + 1) / 2)

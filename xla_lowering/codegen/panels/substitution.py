@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 from xla_lowering.codegen.attention import arrays
 from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.panels import lanes
+from xla_lowering.codegen.panels.kernels import (
+    Way,
+    fastest,
+    fresh,
+    generated,
+    load_matrix,
+    matrix_operand,
+    transposed,
+    twin_of,
+)
 from xla_lowering.codegen.panels.lanes import Lanes
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.language import Address, Builder, Extent, Kernel, address, padded
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
 from xla_lowering.decompose.linalg import triangular
-from xla_lowering.decompose.linalg.matrices import transpose
 from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.value import Value
@@ -24,30 +34,15 @@ _NAME = "fused_substitution"
 _LARGEST_TILE = 8192
 
 
-def solve(a: Value, b: Value, chip: Chip, lower: bool, unit_diagonal: bool) -> Value:
-    (left, of_a), (right, of_b) = square(a), arrays.matrices(b)
-    ways = [(_one_by_one(_System(of_a, of_b, lower, unit_diagonal), chip), [left, right])]
+def solve(a: Value, b: Value, chip: Chip, lower: bool, unit_diagonal: bool) -> Sequence[Value]:
+    (left, of_a), (right, of_b) = matrix_operand(a), arrays.matrices(b)
+    ways: list[Way] = [
+        (_one_by_one(_System(of_a, of_b, lower, unit_diagonal), chip), [left, right])
+    ]
     if a.shape[0] > chip.vector_cores:
         (left, of_a), (right, of_b) = lanes.operand(a), lanes.operand(b)
-        if kernel := _side_by_side(_System(of_a, of_b, lower, unit_diagonal), chip):
-            ways.append((kernel, [left, right]))
-    kernel, operands = min(ways, key=lambda way: chip.seconds(way[0].work))
-    return kernel.launch(operands)[0]
-
-
-def square(a: Value) -> tuple[Value, Strided]:
-    """As `arrays.matrices`, but they may also lie transposed."""
-    if a.layout.strides[-2] != 1:
-        return arrays.matrices(a)
-    array, place = arrays.matrices(transpose(a))
-    return array, place._replace(layout=place.layout.transposed([0, 2, 1]))
-
-
-def load_square(k: Builder, array: int, place: Strided, member: Value, transposed: bool) -> Value:
-    (_, n, _), (stride, down, across), offset = place.layout
-    side = Extent.of(n, padded(n, F32))
-    tile = k.load(array, member * stride + offset, [side, side], max(down, across, 1))
-    return tile if transposed == (across > 1) else tile.transpose([1, 0])
+        ways.append((_side_by_side(_System(of_a, of_b, lower, unit_diagonal), chip), [left, right]))
+    return fastest(ways, chip)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +55,7 @@ class _System:
     @property
     def twin(self) -> Graph:
         form = {"lower": self.lower, "unit_diagonal": self.unit_diagonal}
-        return lanes.twin_of([self.a, self.b], lambda a, b: [triangular.by_rows(a, b, **form)])
+        return twin_of([self.a, self.b], lambda a, b: [triangular.by_rows(a, b, **form)])
 
     def row_of(self, step: Address) -> Value:
         return address(step if self.lower else self.a.layout.shape[1] - 1 - step)
@@ -74,7 +69,7 @@ def _one_by_one(system: _System, chip: Chip) -> Generated:
     width = padded(-(-columns // parts), F32)
     while on_chip_bytes(tiles := _write(system, width, chip.vector_cores)) > BUDGET:
         width = padded(width * 3 // 4 - 7, F32)
-    return lanes.generated(_NAME, tiles, system.twin, chip)
+    return generated(_NAME, tiles, system.twin, chip)
 
 
 def _write(system: _System, width: int, cores: int) -> Kernel:
@@ -86,12 +81,12 @@ def _write(system: _System, width: int, cores: int) -> Kernel:
     def solve_part(member: Value, first: Value, part: Extent) -> None:
         def step(trip: Value, rest: Value) -> list[Value]:
             j = system.row_of(trip)
-            column, x = language.row(transposed, j), language.row(rest, j)
+            column, x = language.row(columns_of_a, j), language.row(rest, j)
             x = x if system.unit_diagonal else x / language.first_of_row(column, j)
             k.store(2, (member * n + j) * columns + first, [part], x)
             return [rest - column[:, None] * x]
 
-        transposed = load_square(k, 0, system.a, member, transposed=True)
+        columns_of_a = load_matrix(k, 0, transposed(system.a), member)
         extents = [Extent.of(n, padded(n, F32)), part]
         k.loop(n, step, [k.load(1, member * stride + first + offset, extents, down or columns)])
 
@@ -118,7 +113,7 @@ def _side_by_side(system: _System, chip: Chip) -> Generated | None:
                 return [rest - language.row(a, i * n + j) * on.row(x, j)]
 
             i = system.row_of(trip + 1)
-            (rest,) = on.k.loop(trip + 1, subtract, [on.fresh(on.row(x, i))], lanes.growing(n))
+            (rest,) = on.k.loop(trip + 1, subtract, [fresh(on.k, on.row(x, i))], lanes.up_to(n - 1))
             return [solved(x, i, rest)]
 
         x, first = on.load(1, system.b.layout), system.row_of(0)

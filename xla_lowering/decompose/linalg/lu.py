@@ -11,8 +11,10 @@ from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.spec.definition import Outputs
 from xla_lowering.ir.value import Type, Value, bundle, make_many
 
-_WIDEST = 32  # A core for each column.
-_NARROWEST, _MOST_ELEMENTS_ON_LANES = 8, 512
+_NARROWEST, _WIDEST = 8, 32  # Of a panel.
+_MOST_ELEMENTS = 2048  # Of one that a core holds whole.
+_FEW = 4  # Matrices.
+_SMALLEST_CUT, _TALLEST_ON_LANES = 14, 64
 # A panel in progress has two more columns before its own, which hold row numbers.
 PIVOTS, ORDER, FIRST = range(3)
 
@@ -23,7 +25,7 @@ def lu(a: Value) -> list[Value]:
     k = min(m, n)
     if not a.size:
         return [a, ops.full((batch, k), 0, dtypes.I32), ops.iota((batch, m), 1)]
-    _, _, border = blocks.cut(k, widest := _widest(batch, m, k))
+    _, _, border = blocks.cut(k, widest := _widest(batch, m))
     square = blocks.bordered(a[..., :k], border)
     factors, pivots, order = _factorise(square, ops.constant(0, dtypes.I32), widest)
     factors, pivots = factors[:, border:, border:], pivots[:, border : border + k] - border
@@ -35,10 +37,12 @@ def lu(a: Value) -> list[Value]:
     return [factors, pivots, order]
 
 
-def _widest(batch: int, m: int, k: int) -> int:
-    if batch < blocks.MANY or m * min(k, _NARROWEST) > _MOST_ELEMENTS_ON_LANES:
-        return _WIDEST
-    return k if k <= blocks.ON_LANES and m * k <= _MOST_ELEMENTS_ON_LANES else _NARROWEST
+def _widest(batch: int, height: int) -> int:
+    """A few matrices have a core for each column. More need panels that fit on one core."""
+    if batch >= blocks.MANY and height <= _TALLEST_ON_LANES:
+        return height if height < _SMALLEST_CUT else _NARROWEST
+    fitting = _MOST_ELEMENTS // height // _NARROWEST * _NARROWEST
+    return min(fitting, _WIDEST) if batch > _FEW and fitting else _WIDEST
 
 
 def _factorise(a: Value, start: Value, widest: int) -> list[Value]:

@@ -22,6 +22,8 @@ def solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Va
         return b
     if matrices.real_type(b.dtype) is dtypes.F64:  # The cube has no such products.
         return operators.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
+    if b.dtype.is_complex:
+        return _solve_as_real(a, b, lower, unit_diagonal)
     batch, n, columns = b.shape
     is_on_lanes = batch >= blocks.MANY and columns <= _MOST_COLUMNS_ON_LANES
     count, width, border = blocks.cut(n, blocks.ON_LANES if is_on_lanes else _WIDEST)
@@ -40,13 +42,26 @@ def solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Va
     return repeat(count, solve_rows, [ops.full(b.shape, 0, b.dtype)])[0][:, border:]
 
 
+def _solve_as_real(a: Value, b: Value, lower: bool, unit_diagonal: bool) -> Value:
+    """x + iy acts as [[x, -y], [y, x]]. With ones on its diagonal, the system stays triangular."""
+    batch, n, columns = b.shape
+    if not unit_diagonal:
+        diagonal = matrices.diagonal(a)[..., None]
+        a, b = divide(a, diagonal), divide(b, diagonal)
+    x, y = matrices.parts(ops.select(row_index(a).eq(column_index(a)), 1, a))
+    a = ops.stack([ops.stack([x, -y], 3), ops.stack([y, x], 3)], 2).reshape(batch, 2 * n, 2 * n)
+    b = ops.stack(matrices.parts(b), 2).reshape(batch, 2 * n, columns)
+    solved = solve(a, b, lower=lower, unit_diagonal=True)
+    return matrices.from_parts(solved[:, ::2], solved[:, 1::2])
+
+
 def by_rows(a: Value, b: Value, *, lower: bool, unit_diagonal: bool) -> Value:
     n, rows = a.shape[1], row_index(a)
 
     def substitute(trip: Value, x: Value) -> list[Value]:
         j = trip if lower else n - 1 - trip
         column, row = ops.take(a, j[None], 2), ops.take(x, j[None], 1)
-        row = row if unit_diagonal else divide(row, ops.take(column, j[None], 1))
+        row = row if unit_diagonal else row / ops.take(column, j[None], 1)
         is_later = rows > j if lower else rows < j
         return [ops.select(is_later, x - column * row, ops.select(rows.eq(j), row, x))]
 

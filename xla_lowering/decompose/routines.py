@@ -8,6 +8,7 @@ from typing import Any
 
 from xla_lowering.decompose.linalg import (
     banded,
+    condensed,
     householder,
     matrices,
     nonsymmetric,
@@ -50,12 +51,12 @@ _ROUTINES: dict[str, Callable[..., Value | Sequence[Value]]] = {
     "householder_product": householder.householder_product,
     "lu": lu,
     "ormqr": householder.ormqr,
-    "qr": operators.qr,
+    "qr": householder.qr,
     "schur": nonsymmetric.schur,
     "spsolve": sparse.spsolve,
     "svd": spectral.svd,
     "triangular_solve": _triangular_solve,
-    "tridiagonal": householder.tridiagonal,
+    "tridiagonal": condensed.tridiagonal,
     "tridiagonal_solve": banded.tridiagonal_solve,
 }
 

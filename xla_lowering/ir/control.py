@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from xla_lowering.ir import dtypes, ops, views
 from xla_lowering.ir.attributes import Slice
 from xla_lowering.ir.graph import CreatedBefore, Graph, extract
+from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.loop import Loop, captures_of, dependents
 from xla_lowering.ir.value import Operand, Type, Value, make_many
 
@@ -70,6 +71,13 @@ def blank(dtype: dtypes.DType) -> Value:
     return ops.full([0], 0, dtype)
 
 
+def _stack(loop: Loop, result: Value, outer: Shape) -> None:
+    """Gives the loop one more output: the `result` of each trip, along these leading axes."""
+    carry = loop.add(blank(result.dtype), result.type)
+    loop.following[carry] = result
+    loop.slices[carry] = Slice(0, result.size), Type(result.dtype, outer + result.shape)
+
+
 def map_elements(function: Body, arrays: Sequence[Value], rank: int | None = None) -> list[Value]:
     """Applies a function in turn at each position along the first `rank` axes, or along all."""
     outer = arrays[0].shape[:rank]
@@ -77,9 +85,26 @@ def map_elements(function: Body, arrays: Sequence[Value], rank: int | None = Non
     parts = [Type(x.dtype, x.shape[len(outer) :]) for x in arrays]
     slices = [Slice(0, x.size // max(count, 1)) for x in arrays]
     for result in function(*map(loop.add, arrays, parts, slices)):
-        carry = loop.add(blank(result.dtype), result.type)
-        loop.following[carry] = result
-        loop.slices[carry] = Slice(0, result.size), Type(result.dtype, outer + result.shape)
+        _stack(loop, result, outer)
+    return list(loop.close().values())
+
+
+def scan(body: Body, initial: Sequence[Value], xs: Value) -> list[Value]:
+    """Runs `body(x, *carries)` for each `x` along the first axis of `xs`.
+
+    The body returns the next carries, and then any other values. Each of those is stacked.
+    """
+    count, *shape = xs.shape
+    if count == 1:
+        results = body(xs[0], *initial)
+        return [*results[: len(initial)], *(y[None] for y in results[len(initial) :])]
+    loop = Loop(count=ops.constant(count, dtypes.I64))
+    x = loop.add(xs, Type(xs.dtype, tuple(shape)), Slice(0, math.prod(shape)))
+    carries = [loop.add(each, each.type) for each in initial]
+    results = body(x, *carries)
+    loop.following = dict(zip(carries, results))
+    for y in results[len(carries) :]:
+        _stack(loop, y, (count,))
     return list(loop.close().values())
 
 

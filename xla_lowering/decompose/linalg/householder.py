@@ -1,65 +1,91 @@
-"""Factorisations into reflectors I - τvvᴴ, which the card's QR operator does not hand out.
+"""QR and its kin, by reflectors. A packed matrix has their tails in place of its zeros.
 
-The first element of each v is 1. The rest lie in the factorised matrix, in place of its zeros.
+The work is done on the transpose, whose rows are the vectors.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
-from xla_lowering.decompose.linalg import matrices
+from xla_lowering.decompose.linalg import matrices, operators
 from xla_lowering.decompose.linalg.matrices import (
     adjoint,
     column_index,
     conjugate,
-    divide,
-    product,
-    real,
     repeat,
     row_index,
+    transpose,
 )
-from xla_lowering.decompose.linalg.operators import solve_triangular
-from xla_lowering.ir import ops, views
+from xla_lowering.decompose.linalg.reflectors import (
+    ON_CHIP,
+    reflect,
+    reflect_by_all,
+    reflector,
+    total,
+    unpacked,
+)
+from xla_lowering.ir import control, dtypes, ops
 from xla_lowering.ir.value import Value
 
-
-class Reflector(NamedTuple):
-    v: Value
-    tau: Value
-    packed: Value  # What is stored in place of the column that it clears.
+_PANEL_WIDTH = 64
 
 
-def _reflector(column: Value, at: Value) -> Reflector:
-    """The one whose adjoint clears `column` below the row `at`, and leaves a real number there."""
-    rows, dtype = row_index(column), column.dtype
-    head, tail = ops.take(column, at[None], 1), ops.select(rows > at, column, 0)
-    done = matrices.everywhere(tail.eq(0))[:, None, None] & head.eq(real(head).astype(dtype))
-    length = matrices.norm(ops.select(rows >= at, column, 0), [1])
-    beta = ops.select(done, real(head), -ops.copy_sign(length, real(head)))
-    gap = head - beta.astype(dtype)
-    tail = divide(tail, ops.select(done, 1, gap))
-    return Reflector(
-        v=ops.select(rows.eq(at), 1, tail),
-        tau=ops.select(done, 0, divide(-gap, beta)),
-        packed=ops.select(rows < at, column, ops.select(rows > at, tail, beta.astype(dtype))),
-    )
+def _clear_row(rows: Value, j: Value, at: Value) -> list[Value]:
+    """Packs the row `j` after the position `at`, and reflects the later rows. It returns τ too."""
+    h, index = reflector(ops.take(rows, j[None], 1), at), row_index(rows)
+    # A τ of 0 leaves even an infinity as it is.
+    reflected = ops.select((index > j) & h.tau.ne(0), reflect(rows, h.v, conjugate(h.tau)), rows)
+    return [ops.select(index.eq(j), h.packed, reflected), h.tau[:, 0, 0]]
 
 
-def _clear_column(a: Value, j: Value, h: Reflector) -> Value:
-    weights = ops.select(column_index(a) > j, conjugate(h.tau) * product(adjoint(h.v), a), 0)
-    return ops.put(a - h.v * weights, j, h.packed, 2)
+def _factorise_panel(rows: Value, count: int, first: Value | int = 0) -> list[Value]:
+    """Packs the first `count` rows, of which the first has its diagonal at the position `first`."""
+    step = lambda j, rows: _clear_row(rows, j, j + first)
+    rows, taus = control.scan(step, [rows], ops.iota([count], 0))
+    return [rows, taus.transpose([1, 0])]
 
 
-def _qr_step(j: Value, a: Value, taus: Value) -> list[Value]:
-    h = _reflector(ops.take(a, j[None], 2), j)
-    return [_clear_column(a, j, h), ops.put(taus, j, h.tau, 1)]
+def _factorise(rows: Value) -> list[Value]:
+    """`geqrf` on the transpose. The cube applies each panel's reflectors to the later rows."""
+    batch, n, m = rows.shape
+    k = min(m, n)
+    if not rows.size:
+        return [rows, ops.full((batch, k), 0, rows.dtype)]
+    if k <= _PANEL_WIDTH or m * n <= ON_CHIP:
+        return _factorise_panel(rows, k)
+    count = -(-k // _PANEL_WIDTH)
+    width = -(-k // count)
+    rows = matrices.padded(rows, max(n, count * width), m)
+
+    def by_panel(i: Value, rows: Value, taus: Value) -> list[Value]:
+        first = i * width
+        own = first + ops.iota([width], 0)
+        panel, own_taus = _factorise_panel(ops.take(rows, own, 1), width, first)
+        reflected = reflect_by_all(rows, unpacked(panel, first), own_taus, adjoint=True)
+        rows = ops.select(row_index(rows) >= first, reflected, rows)
+        return [ops.put(rows, own, panel, 1), ops.put(taus, own, own_taus, 1)]
+
+    rows, taus = repeat(count, by_panel, [rows, ops.full((batch, count * width), 0, rows.dtype)])
+    return [rows[:, :n], taus[:, :k]]
 
 
 def geqrf(a: Value) -> list[Value]:
     """R with the reflectors of Q, and their τ."""
-    k = min(a.shape[1:])
-    return repeat(k if a.size else 0, _qr_step, [a, ops.full((a.shape[0], k), 0, a.dtype)])
+    rows, taus = _factorise(transpose(a))
+    return [transpose(rows), taus]
+
+
+def qr(a: Value, full_matrices: bool) -> list[Value]:
+    if matrices.real_type(a.dtype) is dtypes.F64:
+        return operators.qr(a, full_matrices)
+    _, m, n = a.shape
+    k = m if full_matrices else min(m, n)
+    packed, taus = geqrf(a)
+    return [_columns_of_q(packed, taus, k), upper_triangle(packed[:, :k])]
+
+
+def upper_triangle(a: Value) -> Value:
+    return ops.select(row_index(a) <= column_index(a), a, 0)
 
 
 def geqp3(a: Value, leading: Value) -> list[Value]:
@@ -68,69 +94,68 @@ def geqp3(a: Value, leading: Value) -> list[Value]:
     The order of the columns, counted from 1, is the second result.
     """
     batch, m, n = a.shape
-    columns = column_index(a)
+    rows, order = transpose(a), ops.iota((batch, n, 1), 1) + 1
+    if not a.size:
+        return [a, order[..., 0], ops.full((batch, min(m, n)), 0, a.dtype)]
+    index = row_index(rows)
 
-    def step(j: Value, a: Value, taus: Value, order: Value, leading: Value) -> list[Value]:
-        lengths = matrices.norm(ops.select(row_index(a) >= j, a, 0), [1])
-        ranks = ops.select(columns >= j, ops.select(leading, math.inf, lengths), -1)
-        best = ops.arg_reduce(ranks, "maximum", 2)[:, None]
+    def step(j: Value, rows: Value, order: Value, leading: Value) -> list[Value]:
+        lengths = matrices.norm(ops.select(column_index(rows) >= j, rows, 0), [2])
+        ranks = ops.select(index >= j, ops.select(leading.ne(0), math.inf, lengths), -1)
+        is_best = index.eq(ops.arg_reduce(ranks, "maximum", 1)[:, None])
 
         def swap(x: Value) -> Value:
-            chosen = columns.eq(best)
-            arriving = ops.reduce(ops.select(chosen, x, 0), "add", [2])
-            return ops.put(ops.select(chosen, ops.take(x, j[None], 2), x), j, arriving, 2)
+            arriving = total(ops.select(is_best, x, 0), 1)
+            return ops.put(ops.select(is_best, ops.take(x, j[None], 1), x), j, arriving, 1)
 
-        return [*_qr_step(j, swap(a), taus), swap(order), swap(leading)]
+        rows, tau = _clear_row(swap(rows), j, j)
+        return [rows, swap(order), swap(leading), tau]
 
-    taus, order = ops.full((batch, min(m, n)), 0, a.dtype), ops.iota((batch, 1, n), 2) + 1
-    initial = [a, taus, order, leading.ne(0)[:, None]]
-    a, taus, order, _ = repeat(min(m, n) if a.size else 0, step, initial)
-    return [a, order.reshape(batch, n), taus]
+    initial = [rows, order, leading[..., None]]
+    rows, order, _, taus = control.scan(step, initial, ops.iota([min(m, n)], 0))
+    return [transpose(rows), order[..., 0], taus.transpose([1, 0])]
 
 
 def hessenberg(a: Value) -> list[Value]:
     """QᴴAQ, which is zero below its subdiagonal, with the reflectors of Q; and their τ."""
+    batch, n, _ = a.shape
+    if not batch or n < 2:
+        return [a, ops.full((batch, max(n - 1, 0)), 0, a.dtype)]
 
-    def step(j: Value, a: Value, taus: Value) -> list[Value]:
-        h = _reflector(ops.take(a, j[None], 2), j + 1)
-        a = a - h.tau * product(a, h.v) * adjoint(h.v)
-        return [_clear_column(a, j, h), ops.put(taus, j, h.tau, 1)]
+    def step(j: Value, rows: Value) -> list[Value]:
+        rows, tau = _clear_row(rows, j, j + 1)
+        v = transpose(unpacked(ops.take(rows, j[None], 1), j + 1))
+        return [rows - conjugate(v) * (tau[:, None, None] * total(v * rows, 1)), tau]
 
-    k = max(a.shape[1] - 1, 0)
-    return repeat(k if a.size else 0, step, [a, ops.full((a.shape[0], k), 0, a.dtype)])
+    rows, taus = control.scan(step, [transpose(a)], ops.iota([n - 1], 0))
+    return [transpose(rows), taus.transpose([1, 0])]
 
 
-def tridiagonal(a: Value, *, lower: bool) -> list[Value]:
-    """`hessenberg` of a Hermitian matrix, with its two diagonals between those results."""
-    if not lower:  # LAPACK then starts from the other corner.
-        results = tridiagonal(views.reverse(a, [1, 2]), lower=True)
-        return [views.reverse(x, [1, 2]) for x in results]
-    packed, taus = hessenberg(matrices.hermitian(a, lower=True))
-    rows, columns = row_index(a), column_index(a)
-    packed = ops.select(rows.eq(columns), real(packed).astype(a.dtype), packed)
-    diagonals = [matrices.diagonal(real(packed)[:, first:]) for first in (0, 1)]
-    return [ops.select(rows < columns, a, packed), *diagonals, taus]
+def _vectors(packed: Value, taus: Value) -> Value:
+    return unpacked(transpose(packed)[:, : taus.shape[1]])
 
 
 def ormqr(a: Value, taus: Value, c: Value, *, left: bool = True, transpose: bool = False) -> Value:
-    """The product of `c` and Q, or Qᴴ if `transpose` is set.
-
-    All the reflectors act at once, as I - VTVᴴ. The inverse of T is the upper triangle of VᴴV,
-    with 1/τ on the diagonal. Scaling its rows by τ makes that diagonal 1, even where τ is 0.
-    """
+    """The product of `c` and Q, or Qᴴ if `transpose` is set."""
     if not left:
         return adjoint(ormqr(a, taus, adjoint(c), transpose=not transpose))
+    rows = reflect_by_all(matrices.transpose(c), _vectors(a, taus), taus, adjoint=transpose)
+    return matrices.transpose(rows)
+
+
+def _columns_of_q(packed: Value, taus: Value, count: int) -> Value:
+    batch, m, _ = packed.shape
+    rows = matrices.identity((batch, count, m), packed.dtype)
     if not taus.size:
-        return c
-    v = a[:, :, : taus.shape[1]]
-    v = ops.select(row_index(v) > column_index(v), v, matrices.identity(v.shape, v.dtype))
-    scaled = (conjugate(taus) if transpose else taus)[:, :, None] * adjoint(v)
-    weights = solve_triangular(
-        product(scaled, v), product(scaled, c), lower=transpose, unit_diagonal=True
-    )
-    return c - product(v, weights)
+        return transpose(rows)
+    # A reflector that is not finite spoils its own column and the later ones, but no earlier one.
+    is_finite = ops.apply("is_finite", matrices.taxicab(taus))
+    first_spoilt = ops.reduce(ops.select(is_finite, count, ops.iota(taus.shape, 1)), "minimum", [1])
+    vs = ops.select(is_finite[..., None], _vectors(packed, taus), 0)
+    rows = reflect_by_all(rows, vs, ops.select(is_finite, taus, 0))
+    return transpose(ops.select(row_index(rows) < first_spoilt[:, None, None], rows, math.nan))
 
 
 def householder_product(a: Value, taus: Value) -> Value:
     """As many columns of Q as `a` has."""
-    return ormqr(a, taus, matrices.identity(a.shape, a.dtype))
+    return _columns_of_q(a, taus, a.shape[2])

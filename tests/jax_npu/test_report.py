@@ -234,7 +234,7 @@ def test_the_report_says_whether_the_plan_is_fused(request, target):
 
 def test_the_share_that_nothing_has_checked():
     x = array(2048, 2048)
-    shares = [explain(f, x, **CARD).unchecked_share for f in (jnp.exp, jnp.linalg.qr)]
+    shares = [explain(f, x, **CARD).unchecked_share for f in (jnp.exp, jnp.floor)]
     assert shares[0] == 0 and shares[1] > 0.99
     both = explain(lambda x: jnp.exp(jnp.floor(x)), x, **CARD)
     assert re.search(r"\b50% of this", " ".join(str(both).split()))

@@ -12,7 +12,6 @@ from xla_lowering.decompose.linalg import (
     householder,
     matrices,
     nonsymmetric,
-    operators,
     sparse,
     spectral,
     triangular,

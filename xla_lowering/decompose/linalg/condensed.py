@@ -13,13 +13,12 @@ from xla_lowering.decompose.linalg.matrices import (
     row_index,
     transpose,
 )
-from xla_lowering.decompose.linalg.reflectors import ON_CHIP, reflector, total
+from xla_lowering.decompose.linalg.reflectors import ON_CHIP, panels, reflector, total
 from xla_lowering.ir import control, ops, views
 from xla_lowering.ir.value import Value
 
-# A matrix of fewer elements is updated in less time than the launches that would put that off.
-_WORTH_PANELS = 1 << 18
 _PANEL_WIDTH = 32
+_FEWEST_PANELS = 4  # With fewer, to put an update off takes longer than to make it.
 
 
 class Reflectors(NamedTuple):
@@ -79,11 +78,6 @@ _Matrix = _Eager | _Deferred
 _Step = Callable[[_Matrix, Value], tuple[_Matrix, Sequence[Value]]]
 
 
-def _takes_panels(a: Value) -> bool:
-    _, m, n = a.shape
-    return m * n >= _WORTH_PANELS and n >= 2 * _PANEL_WIDTH
-
-
 def gains_from_qr(a: Value) -> bool:
     """Whether `a` is so tall that it is faster to bidiagonalise only its R."""
     _, m, n = a.shape
@@ -92,7 +86,7 @@ def gains_from_qr(a: Value) -> bool:
 
 def _sweep(a: Value, step: _Step) -> list[Value]:
     """Takes a step for each column, and returns the results of each as a row."""
-    if _takes_panels(a):
+    if a.shape[2] >= _FEWEST_PANELS * _PANEL_WIDTH:
         return _sweep_by_panels(a, step)
 
     def one(j: Value, a: Value) -> list[Value]:
@@ -110,8 +104,7 @@ def _as_rows(stack: Value) -> Value:
 def _sweep_by_panels(a: Value, step: _Step) -> list[Value]:
     """A step only reads the matrix. The cube then makes all of a panel's updates."""
     batch, m, n = a.shape
-    count = -(-n // _PANEL_WIDTH)
-    width = -(-n // count)
+    count, width = panels(n, _PANEL_WIDTH)
 
     def panel(a: Value, first: Value) -> list[Value]:
         def one(i: Value, x: Value, y: Value) -> list[Value]:

@@ -18,6 +18,8 @@ from xla_lowering.decompose.linalg.matrices import (
 )
 from xla_lowering.decompose.linalg.reflectors import (
     ON_CHIP,
+    PANEL_WIDTH,
+    panels,
     reflect,
     reflect_by_all,
     reflector,
@@ -26,8 +28,6 @@ from xla_lowering.decompose.linalg.reflectors import (
 )
 from xla_lowering.ir import control, dtypes, ops
 from xla_lowering.ir.value import Value
-
-_PANEL_WIDTH = 64
 
 
 def _clear_row(rows: Value, j: Value, at: Value) -> list[Value]:
@@ -51,10 +51,9 @@ def _factorise(rows: Value) -> list[Value]:
     k = min(m, n)
     if not rows.size:
         return [rows, ops.full((batch, k), 0, rows.dtype)]
-    if k <= _PANEL_WIDTH or m * n <= ON_CHIP:
+    if n <= PANEL_WIDTH or m * n <= ON_CHIP:
         return _factorise_panel(rows, k)
-    count = -(-k // _PANEL_WIDTH)
-    width = -(-k // count)
+    count, width = panels(k, PANEL_WIDTH)
     rows = matrices.padded(rows, max(n, count * width), m)
 
     def by_panel(i: Value, rows: Value, taus: Value) -> list[Value]:

@@ -162,5 +162,5 @@ def orthogonalise(a: Value, compute_v: bool) -> tuple[Value, Value]:
 
     columns = _rows(matrices.transpose(a))
     rows = _sweep(trip, [x + y * compute_v for x, y in zip(columns, _identity(a))])
-    negated, rows = _in_order([-ops.apply("sqrt", _length_squared(x[:m])) for x in rows], rows)
-    return -negated, rows
+    negated, matrix = _in_order([-ops.apply("sqrt", _length_squared(x[:m])) for x in rows], rows)
+    return -negated, matrix

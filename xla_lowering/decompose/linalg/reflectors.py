@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xla_lowering.decompose.linalg import matrices
+from xla_lowering.decompose.linalg import matrices, triangular
 from xla_lowering.decompose.linalg.matrices import (
     abs_squared,
     column_index,
@@ -19,14 +19,15 @@ from xla_lowering.decompose.linalg.matrices import (
     taxicab,
     transpose,
 )
-from xla_lowering.decompose.linalg.operators import solve_triangular
-from xla_lowering.ir import control, ops
+from xla_lowering.ir import ops
 from xla_lowering.ir.value import Value
 
 # A loop over a matrix of so many elements stays on the chip, where a trip costs no launch.
 ON_CHIP = 4096
 # So many reflectors are applied one by one in the time that it takes to combine them.
 _FEW = 32
+_GRID = 2.0**11
+PANEL_WIDTH = 64
 
 
 class Reflector(NamedTuple):
@@ -85,21 +86,50 @@ def reflect_by_all(rows: Value, vs: Value, taus: Value, *, adjoint: bool = False
     if not taus.size or not rows.size:
         return rows
     taus = (conjugate(taus) if adjoint else taus)[:, :, None]
-    count = taus.shape[1]
-    if count <= _FEW and max(rows.shape[1], count) * rows.shape[2] <= ON_CHIP:
+    batch, k, length = vs.shape
+    is_small = k <= _FEW and max(rows.shape[1], k) * length <= ON_CHIP
+    count, width = (k, 1) if is_small else panels(k, PANEL_WIDTH)
+    vs = matrices.padded(vs, count * width, length).reshape(batch, count, width, length)
+    taus = matrices.padded(taus, count * width, 1).reshape(batch, count, width, 1)
+    ts = taus if is_small else _triangular_factors(vs, taus, adjoint)
 
-        def one(j: Value, rows: Value) -> list[Value]:
-            at = (j if adjoint else count - 1 - j)[None]
-            return [reflect(rows, ops.take(vs, at, 1), ops.take(taus, at, 1))]
+    def by_panel(trip: Value, rows: Value) -> list[Value]:
+        i = trip if adjoint else count - 1 - trip
+        v, t = ops.take(vs, i, 1), ops.take(ts, i, 1)
+        if is_small:
+            return [reflect(rows, v, t)]
+        return [rows - product(product(product(rows, matrices.adjoint(v)), transpose(t)), v)]
 
-        return control.scan(one, [rows], ops.iota([count], 0))[0]
-    # Q is I - VTVᴴ. The inverse of T is the upper triangle of VᴴV, with 1/τ on the diagonal.
-    # Scaling its rows by τ makes that diagonal 1, even where τ is 0.
-    scaled = taus * conjugate(vs)
-    weights = solve_triangular(
-        product(scaled, transpose(vs)),
-        product(scaled, transpose(rows)),
-        lower=adjoint,
-        unit_diagonal=True,
-    )
-    return rows - product(transpose(weights), vs)
+    return matrices.repeat(count, by_panel, [rows])[0]
+
+
+def panels(count: int, widest: int) -> tuple[int, int]:
+    """Returns how many panels cover `count` vectors, and their width. The last may stick out."""
+    number = -(-count // widest)
+    return number, -(-count // number)
+
+
+def _triangular_factors(vs: Value, taus: Value, lower: bool) -> Value:
+    """Returns for each panel the T for which its reflectors together are I - VTVᴴ.
+
+    The inverse of T is a triangle of VᴴV, with 1/τ on the diagonal. Scaling its rows by τ makes
+    that diagonal 1, even where τ is 0.
+    """
+    batch, count, width, length = vs.shape
+    vs, taus = vs.reshape(-1, width, length), taus.reshape(-1, width, 1)
+    inverse = taus * _gram(vs)
+    diagonal = ops.select(row_index(inverse).eq(column_index(inverse)), taus, 0)
+    ts = triangular.solve(inverse, diagonal, lower=lower, unit_diagonal=True)
+    return ts.reshape(batch, count, width, width)
+
+
+def _gram(vs: Value) -> Value:
+    """Returns VᴴV, on whose errors the orthogonality of Q depends.
+
+    The vs of a matrix of low rank are nearly constant, and the roundings in their long sums all go
+    one way. But no v is longer than √2. So the sums of their leading bits are exact.
+    """
+    rounded = (ops.apply("round_nearest_even", x * _GRID) / _GRID for x in matrices.parts(vs))
+    leading = matrices.from_parts(*rounded)
+    dots = lambda x, y: product(conjugate(x), transpose(y))
+    return dots(leading, leading) + (dots(leading, vs - leading) + dots(vs - leading, vs))

@@ -1,4 +1,4 @@
-"""Host steps: users' callbacks, and the last resort for what a 910B cannot compute."""
+"""Host steps: users' callbacks, and what a 910B cannot compute, or only slowly."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class HostFunction:
     outputs: tuple[Type, ...]
     # A user's callback belongs on the host. Anything else is there for want of an operator.
     is_callback: bool
+    flops: int = 0  # The host's work, where that is known.
 
     def __call__(self, inputs: Sequence[bytes]) -> list[bytes]:
         arrays = [
@@ -42,8 +43,9 @@ def on_host(
     operands: Sequence[Value],
     outputs: Sequence[Type],
     is_callback: bool = False,
+    flops: int = 0,
 ) -> list[Value]:
     """The results of `function`, which takes and returns NumPy arrays."""
     inputs = tuple(x.type for x in operands)
-    step = HostFunction(name, function, inputs, tuple(outputs), is_callback)
+    step = HostFunction(name, function, inputs, tuple(outputs), is_callback, flops)
     return make_many("host", operands, outputs, function=step)

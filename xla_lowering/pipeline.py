@@ -40,6 +40,7 @@ from xla_lowering.provenance import Note
 from xla_lowering.recognise import Judge, recognise
 from xla_lowering.reference import verify_formula
 from xla_lowering.report import Report
+from xla_lowering.select.host import move_to_host
 from xla_lowering.select.layouts import arrange
 from xla_lowering.select.pooling_kernels import open_pools
 from xla_lowering.select.weights import WeightsInPlace
@@ -139,6 +140,9 @@ def _passes(options: Options, signature: Signature, note: Noting) -> Iterator[St
     yield "canonicalise", Pass(canonicalises.then(loop_rules)), Level.STRUCTURED
     yield "communicate", partial(_communicate, signature=signature), Level.STRUCTURED
     yield "recognise", partial(_recognise, options=options, note=note), Level.STRUCTURED
+    if (target := options.target).may_use_host:
+        seconds = partial(_planned_seconds, target=target)
+        yield "host", partial(move_to_host, chip=target.chip, seconds=seconds), Level.STRUCTURED
     yield from _lowerings(options, note)
     yield "select", partial(select.select, target=options.target), Level.STEP
     yield "lengths", partial(select.with_lengths, target=options.target), Level.STEP

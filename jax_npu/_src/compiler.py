@@ -93,6 +93,7 @@ def _lower(
     release = None if driver.is_simulated() else cann.name
     replays_graphs, is_deterministic = settings().graphs == "on", settings().deterministic
     target = Target(chip, release, cann.missing, fusion.is_on, replays_graphs, is_deterministic)
+    target = dataclasses.replace(target, may_use_host=settings().host_fallback != "error")
     backend: Backend | None = None
     decisions: dict[str, str] = {}
     if fusion.bishengir:  # Even a report says which kernels this card keeps.
@@ -110,11 +111,14 @@ def _lower(
 
 
 def _announce_host_steps(report: Report) -> None:
+    from xla_lowering.decompose.routines import ON_EITHER_SIDE
+
     policy = settings().host_fallback
     for row in report._rows:
         if row.kind != "host":
             continue
-        message = f"{row.name} runs on the host, since an Ascend 910B cannot compute it"
+        reason = "is slower in float64" if row.name in ON_EITHER_SIDE else "cannot compute it"
+        message = f"{row.name} runs on the host, since an Ascend 910B {reason}"
         if policy == "error":
             raise NotImplementedError(
                 f"{message}, and JAX_NPU_HOST_FALLBACK is 'error'\n  in {row.source}"

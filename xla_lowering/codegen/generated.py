@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from xla_lowering.codegen.tiles.language import Kernel
 from xla_lowering.ir.dtypes import U8
 from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.spec.steps import Pairs
 from xla_lowering.ir.value import Type, Value, make_many
 from xla_lowering.provenance import Note
@@ -34,6 +35,8 @@ class Generated:
     group: Group | None = None  # If it was made from one.
     # If not, it skips work that only a NaN or a huge number would show, and is tried without those.
     takes_specials: bool = True
+    # Where its first operand has a diagonal that must be large, or a trial would see only NaN.
+    diagonal: Layout | None = None
 
     def __repr__(self) -> str:
         return f"<{self.work.name} on {self.tiles.blocks} blocks>"

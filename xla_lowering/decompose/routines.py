@@ -10,6 +10,7 @@ from xla_lowering.decompose.linalg import (
     banded,
     condensed,
     householder,
+    lapack,
     matrices,
     nonsymmetric,
     sparse,
@@ -20,8 +21,9 @@ from xla_lowering.decompose.linalg.cholesky import cholesky, cholesky_update
 from xla_lowering.decompose.linalg.lu import lu
 from xla_lowering.decompose.tables import decomposes
 from xla_lowering.ir import dtypes
+from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.spec.definition import Outputs
-from xla_lowering.ir.value import Value, bundle
+from xla_lowering.ir.value import Type, Value, bundle
 
 
 def _triangular_solve(
@@ -58,12 +60,17 @@ _ROUTINES: dict[str, Callable[..., Value | Sequence[Value]]] = {
     "tridiagonal": condensed.tridiagonal,
     "tridiagonal_solve": banded.tridiagonal_solve,
 }
+ON_EITHER_SIDE = frozenset(lapack.ROUTINES) - {"eig", "schur"}  # The card, or the host.
+
+
+def _batch(routine: str, first: Value) -> Shape:
+    return first.shape[: -1 if routine in ("spsolve", "tridiagonal_solve") else -2]
 
 
 @decomposes("linalg")
 def linalg(out: Value, *operands: Value, outputs: Outputs, routine: str, options: Any) -> Value:
     """A routine has one batch axis, and works in float32 at the least."""
-    batch = operands[0].shape[: -1 if routine in ("spsolve", "tridiagonal_solve") else -2]
+    batch = _batch(routine, operands[0])
 
     def prepared(x: Value) -> Value:
         x = x.astype(dtypes.F32) if x.dtype.is_float and x.dtype.bits < 32 else x
@@ -72,3 +79,19 @@ def linalg(out: Value, *operands: Value, outputs: Outputs, routine: str, options
     results = _ROUTINES[routine](*map(prepared, operands), **dict(options))
     pairs = zip([results] if isinstance(results, Value) else results, outputs, strict=True)
     return bundle([x.astype(of.dtype).reshape(*of.shape) for x, of in pairs])
+
+
+def on_the_host(*operands: Value, outputs: Outputs, routine: str, options: Any) -> Value | None:
+    """The same as one host step, if it can run on either side and has anything to compute."""
+    is_empty = any(0 in x.shape for x in (*operands, *outputs))
+    if is_empty or routine not in ON_EITHER_SIDE or ("perturb_singular", True) in options:
+        return None
+    batch = _batch(routine, operands[0])
+
+    def flat(shape: Shape) -> Shape:
+        return math.prod(batch), *shape[len(batch) :]
+
+    given = [x.reshape(*flat(x.shape)) for x in operands]
+    wanted = [Type(dtype, flat(shape)) for dtype, shape in outputs]
+    results = lapack.call(routine, given, wanted, **dict(options))
+    return bundle([x.reshape(*of.shape) for x, of in zip(results, outputs)])

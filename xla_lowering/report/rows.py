@@ -12,7 +12,7 @@ from xla_lowering.host import HostFunction
 from xla_lowering.ir.attributes import Collective
 from xla_lowering.program import Lane
 from xla_lowering.target import Engine, Kernel, Reason, Target, described, is_repeatable
-from xla_lowering.target.kernel import awaited_copy, host_copy, memcpy
+from xla_lowering.target.kernel import awaited_copy, host_copy, host_step, memcpy
 
 _TRANSFERS = {
     Lane.MAIN: "copy on host",
@@ -163,7 +163,7 @@ class _Walk:
             case program.Host(_, index, inputs, outputs):
                 function = self.host_functions[index]
                 down, up = (sum(span.nbytes for span in spans) for spans in (inputs, outputs))
-                kernel = host_copy(down + up)._replace(read=down, written=up)
+                kernel = host_step(down, up, function.flops)
                 return Row(
                     function.name, "callback" if function.is_callback else "host", step, [kernel]
                 )

@@ -23,6 +23,7 @@ class Target:
     fuses: bool = False
     replays_graphs: bool = True
     is_deterministic: bool = False  # Each run must give the same bits.
+    may_use_host: bool = True  # For what the card too can compute, but more slowly.
 
     def has(self, *operators: str) -> bool:
         return self.missing.isdisjoint(operators)

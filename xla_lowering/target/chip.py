@@ -50,6 +50,8 @@ class Chip:
     # Assumed:
     graph_launch: float = 45e-6
     host_rate: float = 20e9  # Of copies between the card and its host.
+    host_flops: float = 20e9  # Of LAPACK there,
+    host_start: float = 100e-6  # and the time to get to it through Python.
     communicator_bytes: int = 400 << 20  # HCCL's two buffers, of its default size.
     is_known: bool = True  # If not, these are another chip's figures.
 
@@ -73,7 +75,7 @@ class Chip:
         if kernel.engine is Engine.LINKS:
             return self.links.start(kernel)
         if kernel.stalls:
-            return self.launch + self.graph_launch
+            return self.launch + self.graph_launch + self.host_start * bool(kernel.host_flops)
         ramp = self.ramp * min(kernel.traffic / _RAMP_BYTES, 1)
         if kernel.start is Start.STAGED:
             ramp += self.staged_ramp * min(kernel.traffic / _STAGED_RAMP_BYTES, 1)
@@ -105,7 +107,7 @@ class Chip:
         if kernel.engine is Engine.LINKS:
             return self.links.transfer(kernel)
         if kernel.sent:
-            return kernel.sent / self.host_rate
+            return kernel.sent / self.host_rate + kernel.host_flops / self.host_flops
         # What limits a product is its weights, or a cache of keys, and those are not in L2.
         cached = min(kernel.written if kernel.engine is Engine.CUBE else kernel.traffic, self.cache)
         of_memory = cached / self.cache_rate + (kernel.traffic - cached) / self.memory_rate

@@ -69,6 +69,7 @@ class Kernel(NamedTuple):
     sent_far: int = 0  # Those that leave the card's island.
     hops: int = 1  # The exchanges of a collective that follow each other.
     stalls: bool = False  # The card then waits for the host to wake, and to queue more work.
+    host_flops: int = 0  # What the host computes meanwhile.
 
     @property
     def traffic(self) -> int:
@@ -87,3 +88,9 @@ def host_copy(nbytes: int) -> Kernel:
 def awaited_copy(nbytes: int) -> Kernel:
     """One to the host, which queues nothing more until it is over."""
     return host_copy(nbytes)._replace(stalls=True)
+
+
+def host_step(sent: int, received: int, flops: int) -> Kernel:
+    """The host computes between two copies. For a user's callback only those are known."""
+    copies = host_copy(sent + received)._replace(read=sent, written=received)
+    return copies._replace(stalls=bool(flops), host_flops=flops)

@@ -363,11 +363,12 @@ def _linear_algebra() -> Iterator[list[Case]]:
         return s, u * s[..., None, :] @ vt
 
     solve = functools.partial(jax.scipy.linalg.solve_triangular, lower=True)
-    yield _on(WIDE, "cholesky", lambda x: jnp.linalg.cholesky(_positive_definite(x)), CUBE)
-    yield _on(WIDE, "triangular solve", lambda x: solve(_positive_definite(x), x), CUBE)
-    yield _on(WIDE, "solve", lambda x: jnp.linalg.solve(_positive_definite(x), x), CUBE)
-    yield _on(WIDE, "qr", lambda x: jnp.matmul(*jnp.linalg.qr(x.mT)), CUBE)
-    yield _on(WIDE, "svd", svd, CUBE)
+    small = 200, 5, 7  # In float64, fewer and larger matrices would go to the host.
+    yield _on(WIDE, "cholesky", lambda x: jnp.linalg.cholesky(_positive_definite(x)), small)
+    yield _on(WIDE, "triangular solve", lambda x: solve(_positive_definite(x), x), small)
+    yield _on(WIDE, "solve", lambda x: jnp.linalg.solve(_positive_definite(x), x), small)
+    yield _on(WIDE, "qr", lambda x: jnp.matmul(*jnp.linalg.qr(x.mT)), small)
+    yield _on(WIDE, "svd", svd, small)
 
 
 def _programs() -> Iterator[list[Case]]:

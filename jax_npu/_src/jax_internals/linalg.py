@@ -11,6 +11,7 @@ import operator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax._src import config, core
 from jax._src.export import _export
 from jax._src.interpreters import mlir
@@ -89,11 +90,28 @@ def _spsolve(ctx: Any, *operands: Any, **_: Any) -> Any:
     return jax.ffi.ffi_lowering(_SPSOLVE, api_version=1)(ctx, *operands)
 
 
+def _permutation(pivots: Any, *, permutation_size: int) -> Any:
+    """Follows each row back through the swaps. JAX's own rule scatters twice for each."""
+    rows = linalg._generic_lu_pivots_to_permutation(pivots[..., :0], permutation_size)
+    if 0 in (*pivots.shape, permutation_size):
+        return rows
+
+    def undo(rows: Any, swap: Any) -> Any:
+        i, j = swap
+        return jnp.where(rows == i, j[..., None], jnp.where(rows == j[..., None], i, rows)), None
+
+    rows, pivots = core.auto_insert_reshard(rows, pivots)
+    swaps = jnp.arange(pivots.shape[-1], dtype=pivots.dtype), jnp.moveaxis(pivots, -1, 0)
+    return jax.lax.scan(undo, rows, swaps, reverse=True)[0]
+
+
 def register_linalg(platform: str) -> None:
     special = {linalg.qr_p: _qr, linalg.schur_p: _schur}
     for primitive in _PARAMETERS:
         mlir.register_lowering(primitive, special.get(primitive, _custom_call(primitive)), platform)
         xla_client.register_custom_call_as_batch_partitionable(_target(primitive))
     register_by_name("spsolve", _spsolve, platform)
+    rule = mlir.lower_fun(_permutation, multiple_results=False)
+    mlir.register_lowering(linalg.lu_pivots_to_permutation_p, rule, platform)
     # jax.export refuses any other custom call.
     _export._CUSTOM_CALL_TARGETS_GUARANTEED_STABLE.update(map(_target, _PARAMETERS), [_SPSOLVE])

@@ -63,6 +63,7 @@ def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
         trips=trips,
         repeated_twin=timed._replace(steps=(Repeat("", False, trips, (), timed.steps),)).encode(),
         takes_specials=kernel.takes_specials,
+        diagonal=kernel.diagonal,
     )
 
 

@@ -65,6 +65,9 @@ class Sample(NamedTuple):
                 step = eps * (16 if trial.coarsest == F32.name else 1)
                 block = block * directions.choice([1 - step, 1 + step], block.size)
             array = np.resize(block.astype(dtype.numpy), size)
+            if trial.diagonal and not arrays:
+                (batch, n), (stride, step), offset = trial.diagonal
+                array[np.add.outer(np.arange(batch) * stride, np.arange(n) * step) + offset] += n
             # One NaN would be all of a row's answer, or through a scalar all of the kernel's.
             if seed >= 4 or (seed >= 2 and size == largest):
                 count = min(rng.binomial(size, 1 / (1 + trial.columns)), _PERIOD)

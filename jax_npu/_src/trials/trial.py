@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xla_lowering.codegen.binary import Binary
 from xla_lowering.ir.dtypes import BY_NAME
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Type
 
 
@@ -39,6 +40,7 @@ class Trial(NamedTuple):
     trips: int  # In one timed run.
     repeated_twin: bytes
     takes_specials: bool = True  # NaN, infinities and huge numbers, among its inputs.
+    diagonal: Layout | None = None  # Of its first parameter, if that must dominate its rows.
 
 
 class Progress(enum.Enum):

@@ -15,6 +15,7 @@ from xla_lowering.codegen.panels.kernels import (
     load_matrix,
     matrix_operand,
     twin_of,
+    with_diagonal,
 )
 from xla_lowering.codegen.panels.lanes import Lanes
 from xla_lowering.codegen.tiles import language
@@ -64,7 +65,7 @@ def _one_by_one(place: Strided, chip: Chip) -> Generated:
 
     for member in k.tasks(batch):
         factorise(member)
-    return generated(_NAME, k.kernel, _twin(place), chip)
+    return with_diagonal(generated(_NAME, k.kernel, _twin(place), chip), place)
 
 
 @functools.lru_cache(256)
@@ -87,4 +88,5 @@ def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
         a, first = on.load(0, place.layout), address(0)
         on.store(1, *on.k.loop(n - 1, factorise_row, [finished(a, first, on.row(a, first))]))
 
-    return lanes.kernel(_NAME, write, _twin(place), chip)
+    kernel = lanes.kernel(_NAME, write, _twin(place), chip)
+    return kernel and with_diagonal(kernel, place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
 from xla_lowering.codegen.attention import arrays
@@ -12,6 +13,7 @@ from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded,
 from xla_lowering.decompose.linalg.matrices import transpose
 from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 from xla_lowering.target import Chip
 
@@ -35,6 +37,12 @@ def generated(name: str, tiles: Kernel, twin: Graph, chip: Chip) -> Generated:
     batch, rows, columns = twin.results[0].shape
     flops = batch * rows * rows * columns
     return Generated(tiles, work_of(tiles, name, chip), twin, flops=flops, combined=rows * columns)
+
+
+def with_diagonal(kernel: Generated, a: Strided) -> Generated:
+    """Tells a trial that its first operand is `a`, whose diagonal it divides by."""
+    (batch, n, _), (stride, down, across), offset = a.layout
+    return dataclasses.replace(kernel, diagonal=Layout((batch, n), (stride, down + across), offset))
 
 
 def transposed(place: Strided) -> Strided:

@@ -19,6 +19,7 @@ from xla_lowering.codegen.panels.kernels import (
     matrix_operand,
     transposed,
     twin_of,
+    with_diagonal,
 )
 from xla_lowering.codegen.panels.lanes import Lanes
 from xla_lowering.codegen.tiles import language
@@ -69,7 +70,7 @@ def _one_by_one(system: _System, chip: Chip) -> Generated:
     width = padded(-(-columns // parts), F32)
     while on_chip_bytes(tiles := _write(system, width, chip.vector_cores)) > BUDGET:
         width = padded(width * 3 // 4 - 7, F32)
-    return generated(_NAME, tiles, system.twin, chip)
+    return with_diagonal(generated(_NAME, tiles, system.twin, chip), system.a)
 
 
 def _write(system: _System, width: int, cores: int) -> Kernel:
@@ -119,4 +120,5 @@ def _side_by_side(system: _System, chip: Chip) -> Generated | None:
         x, first = on.load(1, system.b.layout), system.row_of(0)
         on.store(2, *on.k.loop(n - 1, solve_row, [solved(x, first, on.row(x, first))]))
 
-    return lanes.kernel(_NAME, write, system.twin, chip)
+    kernel = lanes.kernel(_NAME, write, system.twin, chip)
+    return kernel and with_diagonal(kernel, system.a)

@@ -71,11 +71,16 @@ def blank(dtype: dtypes.DType) -> Value:
     return ops.full([0], 0, dtype)
 
 
-def _stack(loop: Loop, result: Value, outer: Shape) -> None:
+def _in_turn(size: int, count: int, reverse: bool) -> Slice:
+    return Slice((count - 1) * size, -size) if reverse else Slice(0, size)
+
+
+def _stack(loop: Loop, result: Value, outer: Shape, reverse: bool = False) -> None:
     """Gives the loop one more output: the `result` of each trip, along these leading axes."""
     carry = loop.add(blank(result.dtype), result.type)
     loop.following[carry] = result
-    loop.slices[carry] = Slice(0, result.size), Type(result.dtype, outer + result.shape)
+    where = _in_turn(result.size, math.prod(outer), reverse)
+    loop.slices[carry] = where, Type(result.dtype, outer + result.shape)
 
 
 def map_elements(function: Body, arrays: Sequence[Value], rank: int | None = None) -> list[Value]:
@@ -89,22 +94,24 @@ def map_elements(function: Body, arrays: Sequence[Value], rank: int | None = Non
     return list(loop.close().values())
 
 
-def scan(body: Body, initial: Sequence[Value], xs: Value) -> list[Value]:
-    """Runs `body(x, *carries)` for each `x` along the first axis of `xs`.
+def scan(body: Body, initial: Sequence[Value], *xs: Value, reverse: bool = False) -> list[Value]:
+    """Runs `body(*slices, *carries)` for the slices along the first axis of each of `xs`.
 
     The body returns the next carries, and then any other values. Each of those is stacked.
     """
-    count, *shape = xs.shape
-    if count == 1:
-        results = body(xs[0], *initial)
+    if (count := xs[0].shape[0]) == 1:
+        results = body(*(x[0] for x in xs), *initial)
         return [*results[: len(initial)], *(y[None] for y in results[len(initial) :])]
     loop = Loop(count=ops.constant(count, dtypes.I64))
-    x = loop.add(xs, Type(xs.dtype, tuple(shape)), Slice(0, math.prod(shape)))
+    slices = [
+        loop.add(x, Type(x.dtype, x.shape[1:]), _in_turn(x.size // count, count, reverse))
+        for x in xs
+    ]
     carries = [loop.add(each, each.type) for each in initial]
-    results = body(x, *carries)
+    results = body(*slices, *carries)
     loop.following = dict(zip(carries, results))
     for y in results[len(carries) :]:
-        _stack(loop, y, (count,))
+        _stack(loop, y, (count,), reverse)
     return list(loop.close().values())
 
 

@@ -16,7 +16,7 @@ from xla_lowering.decompose.linalg.matrices import (
     row_index,
 )
 from xla_lowering.decompose.tables import decomposes
-from xla_lowering.ir import ops
+from xla_lowering.ir import control, ops
 from xla_lowering.ir.value import Value, make
 
 _WIDEST = 64
@@ -72,12 +72,12 @@ def cholesky_update(r: Value, z: Value) -> Value:
     """The upper factor of rᵀr + zzᵀ. Each Givens rotation clears one element of the vector."""
     columns = column_index(r)
 
-    def rotate(k: Value, r: Value, z: Value) -> list[Value]:
-        row = ops.take(r, k, 1)
+    def rotate(k: Value, row: Value, z: Value) -> list[Value]:
         x, y = ops.take(row, k[None], 1), ops.take(z, k[None], 1)
         length = matrices.norm(ops.concatenate([x, y], 1), [1])
         cosine, sine = ops.select(y.eq(0), 1, x / length), y / matrices.nonzero(length)
-        rest = ops.select(columns > k, cosine * z - sine * row, 0)
-        return [ops.put(r, k, cosine * row + sine * z, 1), rest]
+        return [ops.select(columns > k, cosine * z - sine * row, 0), cosine * row + sine * z]
 
-    return repeat(r.shape[1], rotate, [r, z])[0] if r.size else r
+    if not r.size:
+        return r
+    return control.scan(rotate, [z], columns, r.transpose([1, 0, 2]))[1].transpose([1, 0, 2])

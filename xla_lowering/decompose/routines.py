@@ -83,7 +83,7 @@ def linalg(out: Value, *operands: Value, outputs: Outputs, routine: str, options
 
 def on_the_host(*operands: Value, outputs: Outputs, routine: str, options: Any) -> Value | None:
     """The same as one host step, if it can run on either side and has anything to compute."""
-    is_empty = any(0 in x.shape for x in (*operands, *outputs))
+    is_empty = any(not x.size for x in operands) or any(not x.nbytes for x in outputs)
     if is_empty or routine not in ON_EITHER_SIDE or ("perturb_singular", True) in options:
         return None
     batch = _batch(routine, operands[0])

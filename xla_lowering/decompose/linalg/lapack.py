@@ -124,7 +124,7 @@ def triangular_solve(
 def tridiagonal_solve(dl: Array, d: Array, du: Array, b: Array, **_: bool) -> Results:
     if len(d) == 1:  # SciPy refuses the empty diagonals.
         return [b / d] if d[0] else None
-    *_, x, info = _lapack("gtsv", dl[1:], d, du[:-1], b)
+    x, info = _lapack("gtsv", dl[1:], d, du[:-1], b)[-2:]
     return None if info else [x]
 
 
@@ -142,8 +142,8 @@ def geqrf(a: Array) -> Results:
 def geqp3(a: Array, leading: Array) -> Results:
     """SciPy takes no leading columns, so those are factorised first and the rest pivoted."""
     order = np.arange(a.shape[1])
-    for count, j in enumerate(np.flatnonzero(leading)):
-        order[[count, j]] = order[[j, count]]
+    for i, j in enumerate(np.flatnonzero(leading)):
+        order[i], order[j] = order[j], order[i]
     packed, taus, count = a[:, order], np.zeros(min(a.shape), a.dtype), np.count_nonzero(leading)
     if count:
         packed[:, :count], taus[:count] = _lapack("geqrf", packed[:, :count])[:2]

@@ -9,7 +9,7 @@ from jax.lax import linalg
 from support import assert_same, check, npu, random, run_on
 
 import jax_npu
-from xla_lowering.decompose.linalg import blocks
+from xla_lowering.decompose.linalg import triangular
 
 pytestmark = pytest.mark.usefixtures("fusion")
 
@@ -121,10 +121,34 @@ def test_lu_breaks_ties_as_the_cpu_does_and_keeps_nan_in_its_matrix(shape):
 
 
 def test_blocks_within_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_LARGE", 128)
-    monkeypatch.setattr(blocks, "_NESTED", 2)
-    a = dominant(1, 141)
-    check(lambda a: (cholesky(a), forward(a, a[..., :2]), linalg.lu(a[:, ::-1])), a, tol=1e-5)
+    monkeypatch.setattr(triangular, "_WIDEST", 8)
+    monkeypatch.setattr("xla_lowering.decompose.linalg.cholesky._WIDEST", 8)
+    a = dominant(5, 270)
+    narrow = a[:, :141, :141][:, ::-1]  # Five such matrices have panels of eight columns.
+    check(lambda a, b: (cholesky(a), forward(a, a[..., :2]), linalg.lu(b)), a[:1], narrow, tol=1e-5)
+
+
+def test_small_updates_of_a_large_diagonal_add_up():
+    """What one panel subtracts from the diagonal is less than half of its last place."""
+    n = 1024
+    a = np.eye(n, dtype=F32) * F32(1.001) + F32(4e-5)
+    b = a[:, :1] + 1
+
+    def errors(packed, x):
+        low, up = np.tril(packed, -1) + np.eye(n), np.triu(packed)
+        return abs((low * up.T).sum(1) - a.diagonal()).max(), abs(np.tril(wide(a)) @ x - b).max()
+
+    ours, lapack = (
+        errors(*x) for x in on_both(lambda a, b: (linalg.lu(a)[0], forward(a, b)), a, b)
+    )
+    assert (np.divide(ours, lapack) <= 10).all(), (ours, lapack)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_complex_row_is_not_divided_by_its_diagonal(lower):
+    a, b = np.complex64([[1, 0], [1e25j, 1e-20 + 1e-20j]]), np.complex64([[1e-30], [1]])
+    a, b = (a, b) if lower else (a[::-1, ::-1], b[::-1])
+    check(functools.partial(forward, lower=lower), a, b)
 
 
 @pytest.mark.parametrize("shape", [(1, 5000, 5000), (3, 100, 100), (999, 20, 20), (9999, 3, 3)])

@@ -11,9 +11,9 @@ from xla_lowering.ir.value import Value
 MANY = 320  # Matrices. So many do better side by side on the lanes,
 ON_LANES = 16  # in blocks of this width.
 _ALIGNED = 8
-# Each trip of a loop passes over the whole matrix. Beyond this size, the cost of that is spread
-# over several narrow blocks, which an inner loop takes.
-_LARGE, _NESTED = 2048, 8
+# Each trip of a loop passes over the whole matrix, and rounds it. So a long loop takes wide blocks,
+# and an inner loop the narrow ones in each.
+_MOST_TRIPS, _NESTED = 32, 8
 
 
 class Cut(NamedTuple):
@@ -22,11 +22,11 @@ class Cut(NamedTuple):
     border: int  # What the axis lacks to fill them.
 
 
-def cut(n: int, widest: int) -> Cut:
+def cut(n: int, widest: int, most_trips: int = _MOST_TRIPS) -> Cut:
     """A block that is wider than `widest` is itself cut with no border."""
     if n <= widest:
         return Cut(1, n, 0)
-    most, unit = (widest * _NESTED, widest) if n > _LARGE else (widest, _ALIGNED)
+    most, unit = (widest * _NESTED, widest) if n > widest * most_trips else (widest, _ALIGNED)
     count = -(-n // most)
     width = -(-n // (count * unit)) * unit
     return Cut(count, width, count * width - n)

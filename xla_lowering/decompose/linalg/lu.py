@@ -14,6 +14,7 @@ from xla_lowering.ir.value import Type, Value, bundle, make_many
 _NARROWEST, _WIDEST = 8, 32  # Of a panel.
 _MOST_ELEMENTS = 2048  # Of one that a core holds whole.
 _FEW = 4  # Matrices.
+_MOST_TRIPS = 16  # Of one loop. A diagonal that dominates loses the low bits of each update.
 _SMALLEST_CUT, _TALLEST_ON_LANES = 14, 64
 # A panel in progress has two more columns before its own, which hold row numbers.
 PIVOTS, ORDER, FIRST = range(3)
@@ -25,7 +26,7 @@ def lu(a: Value) -> list[Value]:
     k = min(m, n)
     if not a.size:
         return [a, ops.full((batch, k), 0, dtypes.I32), ops.iota((batch, m), 1)]
-    _, _, border = blocks.cut(k, widest := _widest(batch, m))
+    _, _, border = blocks.cut(k, widest := _widest(batch, m), _MOST_TRIPS)
     square = blocks.bordered(a[..., :k], border)
     factors, pivots, order = _factorise(square, ops.constant(0, dtypes.I32), widest)
     factors, pivots = factors[:, border:, border:], pivots[:, border : border + k] - border
@@ -48,7 +49,7 @@ def _widest(batch: int, height: int) -> int:
 def _factorise(a: Value, start: Value, widest: int) -> list[Value]:
     """As the op `lu_panel`, for a panel of any width that is not transposed."""
     batch, height, n = a.shape
-    count, width, _ = blocks.cut(n, widest)
+    count, width, _ = blocks.cut(n, widest, _MOST_TRIPS)
     rows = Type(dtypes.I32, (batch, height))
     if count == 1:
         columns = transpose(a)

@@ -31,27 +31,31 @@ def solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Va
         return make("substitution", [a, b], *b.type, lower=lower, unit_diagonal=unit_diagonal)
     a, b = blocks.bordered(a, border), ops.pad(b, 0, [(0, 0, 0), (border, 0, 0), (0, 0, 0)])
 
+    # Each block is subtracted as soon as it is known. One long sum would round away small terms.
     def solve_rows(trip: Value, x: Value) -> list[Value]:
-        i = trip if lower else count - 1 - trip
-        rows, at = blocks.take(a, i, width, 1), column_index(a)
-        is_known = at < i * width if lower else at >= (i + 1) * width
-        rest = blocks.take(b, i, width, 1) - matrices.product(ops.select(is_known, rows, 0), x)
-        corner = blocks.take(rows, i, width, 2)
-        return [blocks.put(x, i, solve(corner, rest, lower=lower, unit_diagonal=unit_diagonal), 1)]
+        i, rows = trip if lower else count - 1 - trip, row_index(a)
+        panel = blocks.take(a, i, width, 2)
+        corner, rest = (blocks.take(each, i, width, 1) for each in (panel, x))
+        solved = solve(corner, rest, lower=lower, unit_diagonal=unit_diagonal)
+        is_later = rows >= (i + 1) * width if lower else rows < i * width
+        x = ops.select(is_later, x - matrices.product(panel, solved), x)
+        return [blocks.put(x, i, solved, 1)]
 
-    return repeat(count, solve_rows, [ops.full(b.shape, 0, b.dtype)])[0][:, border:]
+    return repeat(count, solve_rows, [b])[0][:, border:]
 
 
 def _solve_as_real(a: Value, b: Value, lower: bool, unit_diagonal: bool) -> Value:
-    """x + iy acts as [[x, -y], [y, x]]. With ones on its diagonal, the system stays triangular."""
+    """x + iy acts as [[x, -y], [y, x]]. With a real diagonal, the system stays triangular."""
     batch, n, columns = b.shape
-    if not unit_diagonal:
-        diagonal = matrices.diagonal(a)[..., None]
-        a, b = divide(a, diagonal), divide(b, diagonal)
-    x, y = matrices.parts(ops.select(row_index(a).eq(column_index(a)), 1, a))
+    if not unit_diagonal:  # Each row is only turned. Divided by its diagonal, it could overflow.
+        diagonal = matrices.nonzero(matrices.diagonal(a)[..., None])
+        phases = divide(matrices.conjugate(diagonal), matrices.taxicab(diagonal))
+        a, b = a * phases, b * phases
+    x, y = matrices.parts(a)
+    y = ops.select(row_index(a).eq(column_index(a)), 0, y)
     a = ops.stack([ops.stack([x, -y], 3), ops.stack([y, x], 3)], 2).reshape(batch, 2 * n, 2 * n)
     b = ops.stack(matrices.parts(b), 2).reshape(batch, 2 * n, columns)
-    solved = solve(a, b, lower=lower, unit_diagonal=True)
+    solved = solve(a, b, lower=lower, unit_diagonal=unit_diagonal)
     return matrices.from_parts(solved[:, ::2], solved[:, 1::2])
 
 

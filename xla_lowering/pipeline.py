@@ -12,6 +12,7 @@ from xla_lowering.codegen import attention, fusion
 from xla_lowering.codegen.binaries import Backend, compile_kernels
 from xla_lowering.codegen.fusion.policy import may_hold
 from xla_lowering.codegen.generated import Noting, Rival
+from xla_lowering.codegen.pallas import Pallas
 from xla_lowering.codegen.recurrences import Recurrences
 from xla_lowering.collectives.buckets import buckets
 from xla_lowering.collectives.narrowing import narrowings
@@ -73,6 +74,15 @@ def compile_twin(twin: Graph, target: Target) -> tuple[Program, Report]:
     graph = update_in_place(select.on_the_library(twin, target))
     assembled = assemble(Plan(graph, {}, Setting(target)), Signature(given, wanted, {}))
     return assembled.program, Report(*assembled, target)
+
+
+def _canonicalise(graph: Graph) -> Graph:
+    return Pass(canonicalises.then(loop_rules))(graph)
+
+
+def _pallas(graph: Graph, options: Options, note: Noting) -> Graph:
+    seconds = partial(_planned_seconds, target=options.target)
+    return Pallas(options.target, _canonicalise, seconds, note, options.verifies)(graph)
 
 
 def _recognise(graph: Graph, options: Options, note: Noting) -> Graph:
@@ -137,8 +147,9 @@ def _communicate(graph: Graph, signature: Signature) -> Graph:
 
 
 def _passes(options: Options, signature: Signature, note: Noting) -> Iterator[Stage]:
-    yield "canonicalise", Pass(canonicalises.then(loop_rules)), Level.STRUCTURED
+    yield "canonicalise", _canonicalise, Level.STRUCTURED
     yield "communicate", partial(_communicate, signature=signature), Level.STRUCTURED
+    yield "pallas", partial(_pallas, options=options, note=note), Level.STRUCTURED
     yield "recognise", partial(_recognise, options=options, note=note), Level.STRUCTURED
     if (target := options.target).may_use_host:
         seconds = partial(_planned_seconds, target=target)

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from xla_lowering.ir.value import Type
 from xla_lowering.program import Step
 
-INTERPRETED = "interpreted_pallas"  # The scope of the ops of a Pallas kernel, before its [name].
+INTERPRETED = "interpreted_pallas"
+# The causes for which a Pallas kernel is interpreted on purpose.
+ASKED_TO_INTERPRET, UNFUSED = "it has interpret=True", "fusion is off"
+_PARENTHESES = str.maketrans("[]", "()")
+
+
+def interpreted_scope(kernel: str, cause: str) -> str:
+    """Returns the scope of an interpreted Pallas kernel's ops, by which the report finds them."""
+    return INTERPRETED + "".join(f"[{x.translate(_PARENTHESES)}]" for x in (kernel, cause))
 
 
 class Array(NamedTuple):

@@ -130,12 +130,10 @@ def _announce_host_steps(report: Report) -> None:
 
 
 def _announce_interpreted(code: bytes, report: Report) -> None:
-    from xla_lowering.provenance import INTERPRETED
     from xla_lowering.report.interpreted import interpreted_kernels
 
-    if INTERPRETED.encode() in code and (notes := interpreted_kernels(report._totals)):
-        advice = "The same function in jax.numpy or jax.lax is usually much faster on the NPU"
-        warnings.warn(f"{'; '.join(notes)}. {advice}.", RuntimeWarning, stacklevel=1)
+    if b"pallas" in code and (notes := interpreted_kernels(report._totals)):
+        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=1)
 
 
 def _announce_ignored(code: bytes) -> None:

@@ -12,6 +12,7 @@ import random_attention
 import random_decoding
 import random_formulas
 import random_loops
+import random_pallas
 import random_programs
 import random_quantised
 import random_tiles
@@ -53,7 +54,7 @@ def test_random_programs():
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.parametrize("family", [random_tiles, random_loops])
+@pytest.mark.parametrize("family", [random_tiles, random_loops, random_pallas])
 def test_random_kernels(family, seed, fused):
     family.run(seed)
 

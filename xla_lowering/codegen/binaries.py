@@ -8,9 +8,10 @@ from typing import Any
 from xla_lowering.codegen.binary import Binary
 from xla_lowering.codegen.generated import Generated, Noting
 from xla_lowering.codegen.refusal import Refusal
-from xla_lowering.ir.graph import Graph, remake
+from xla_lowering.ir.graph import Graph, remake, with_source
 from xla_lowering.ir.rewrite import Pass
 from xla_lowering.ir.value import Rules, Value, bundle
+from xla_lowering.provenance import interpreted_scope
 
 Backend = Callable[[Sequence[Generated]], Sequence[Binary | Refusal]]
 
@@ -30,6 +31,9 @@ def compile_kernels(graph: Graph, backend: Backend, note: Noting) -> Graph:
             return None
         if isinstance(outcome := outcomes[generated.tiles], Binary):
             return remake(out, operands, binary=outcome)
+        if generated.pallas is not None:
+            source = f"{interpreted_scope(generated.pallas, str(outcome))}/{out.source}"
+            return bundle(with_source(generated.twin, source)(*operands))
         note(f"not fused: {out.source}: {outcome}")
         return bundle(generated.twin(*operands))
 

@@ -37,6 +37,8 @@ class Generated:
     takes_specials: bool = True
     # Where its first operand has a diagonal that must be large, or a trial would see only NaN.
     diagonal: Layout | None = None
+    counts: frozenset[int] = frozenset()  # The operands that say how long a loop is.
+    pallas: str | None = None  # The name of the user's kernel, if it is one.
 
     def __repr__(self) -> str:
         return f"<{self.work.name} on {self.tiles.blocks} blocks>"

@@ -12,7 +12,7 @@ from xla_lowering.decompose.scan import direction_of, scan, scan_as_tree
 from xla_lowering.decompose.sliding_windows import Combine
 from xla_lowering.decompose.tables import canonicalises, decomposes
 from xla_lowering.ir import dtypes, ops
-from xla_lowering.ir.attributes import Window, result_shape
+from xla_lowering.ir.attributes import Slide, Window, result_shape
 from xla_lowering.ir.graph import monoid_of, remake
 from xla_lowering.ir.spec.definition import Outputs, Regions
 from xla_lowering.ir.value import Value, bundle, make
@@ -39,6 +39,8 @@ def _reduce_by_monoid(x: Value, kind: str, window: Window) -> Value:
     if x.dtype.is_complex:
         sums = [_reduce_by_monoid(part, kind, window) for part in parts.split(x)]
         return parts.join(sums, [x.dtype])[0]
+    if all(slide == Slide(1) for slide in window):
+        return x
     if direction := direction_of(window, x.shape):
         return scan(x, kind, *direction)
     # Pooling visits every element of every window, which is too much where they overlap a lot.

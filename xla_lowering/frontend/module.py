@@ -36,6 +36,7 @@ class Importer:
             if op.operation.name == "sdy.mesh"
         }
         self.unknown_constants: dict[str, Value] = {}  # By their `backend_config`.
+        self.program_ids: Sequence[Value] = ()  # Of the Pallas kernel that is being imported.
         self.attributes = module.operation.attributes
         # A step with an effect takes this token and leaves a new one. That keeps all such steps
         # alive and in order, so the program's own tokens need carry nothing.
@@ -43,6 +44,10 @@ class Importer:
 
     def call(self, name: str, arguments: Sequence[Value], caller: Source | None) -> list[Value]:
         return self.run(self.functions[name].regions[0].blocks[0], arguments, {}, caller)
+
+    def parameter_types(self, name: str) -> list[Type]:
+        arguments = self.functions[name].regions[0].blocks[0].arguments
+        return [_type_of(x, "an argument") for x in arguments]
 
     def run(
         self,
@@ -259,7 +264,7 @@ def import_module(module: Any, is_dry_run: bool = False) -> tuple[Graph, Signatu
     importer = Importer(module)
     if (main := importer.functions.get("main")) is None:
         raise InvalidInput("the NPU cannot read this StableHLO: it has no function `main`")
-    given = tuple(_type_of(x, "an argument") for x in main.regions[0].blocks[0].arguments)
+    given = tuple(importer.parameter_types("main"))
     unknown = _unknown_constants(module) if is_dry_run else {}
 
     def function(*parameters: Value) -> list[Value]:

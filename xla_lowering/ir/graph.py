@@ -69,10 +69,10 @@ class Graph:
 
     @functools.cached_property
     def structure(self) -> Hashable:
-        """It is equal for graphs of the same steps in the same order, if they have no regions."""
+        """It is equal for graphs of the same steps in the same order."""
         nodes = dict.fromkeys([*self.parameters, *self.nodes])
         number = {node: i for i, node in enumerate(nodes)}.__getitem__
-        steps = [(x.op, *x.type, *x.attrs.values(), *map(number, x.operands)) for x in nodes]
+        steps = [(x.op, *x.type, *_attributes(x), *map(number, x.operands)) for x in nodes]
         return (*steps, *map(number, self.results))
 
     def __call__(self, *arguments: Value) -> list[Value]:
@@ -109,6 +109,12 @@ class Graph:
         return "\n".join([*lines, "return " + ", ".join(names[x] for x in self.results)])
 
 
+def _attributes(node: Value) -> Iterable[Hashable]:
+    if not (regions := node.attrs.get("regions")):
+        return node.attrs.values()
+    return (node.attrs | {"regions": tuple(x.structure for x in regions)}).values()
+
+
 def remake(node: Value, operands: Sequence[Value], **changed: object) -> Value:
     """The op of `node`, on other operands."""
     new = make(node.op, operands, node.dtype, node.shape, **node.attrs | changed)
@@ -125,6 +131,17 @@ def attribute(values: Iterable[Value], source: object) -> None:
             node.source = source
             stack += node.operands
             stack += [x for region in node.attrs.get("regions", ()) for x in region.results]
+
+
+def with_source(graph: Graph, source: object) -> Graph:
+    """A copy in which every node has this source."""
+    copies = {x: x for x in graph.parameters}
+    for node in (x for x in graph.nodes if x not in copies):
+        regions = tuple(with_source(x, source) for x in node.attrs.get("regions", ()))
+        attrs = node.attrs | {"regions": regions} if regions else node.attrs
+        operands = tuple(copies[x] for x in node.operands)
+        copies[node] = Value(node.op, operands, *node.type, attrs, source)
+    return Graph(graph.parameters, tuple(copies[x] for x in graph.results))
 
 
 def substitute(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from xla_lowering.ir import layout as layouts
 from xla_lowering.ir import ops, views
 from xla_lowering.ir.dtypes import BOOL, F32, F64, HALVES, DType
 from xla_lowering.ir.evaluate import evaluate
 from xla_lowering.ir.layout import Layout
-from xla_lowering.ir.value import COMPARISONS, ELEMENTWISE, SHIFTS, Value, make, simplifies
+from xla_lowering.ir.value import COMPARISONS, ELEMENTWISE, SHIFTS, Value, bundle, make, simplifies
 
 # The ops whose result is the same number on every machine.
 _EXACT = COMPARISONS | {"add", "subtract", "multiply", "negate", "and", "or", "xor", "not"}
@@ -197,6 +198,14 @@ def nothing_to_hold_back(out: Value, x: Value, barrier: Value) -> Value | None:
     if x.op == "after":  # The new barrier waits for the old one.
         return make("after", [x.operands[0], barrier], *x.type)
     return x if x.op == "constant" else None
+
+
+@simplifies("case")
+def known_branch(out: Value, index: Value, *captures: Value, **attrs: Any) -> Value | None:
+    if (known := ops.scalar_of(index)) is None:
+        return None
+    branches = attrs["regions"]
+    return bundle(branches[int(known) if 0 <= int(known) < len(branches) else -1](*captures))
 
 
 @simplifies("result")

@@ -6,10 +6,13 @@ import functools
 import re
 from typing import NamedTuple
 
+from xla_lowering.provenance import INTERPRETED
+
 # What JAX adds to a name for each transformation, loop and inner function.
 _JITTED = re.compile(r"\bp?jit\([^()/]*\)/")
 _TRANSFORMED = re.compile(r"\b(?:jvp|transpose|vmap)\(([^()]*)\)")
 _MERGED = re.compile(r"(?<=[a-z]);(?:jit\(|while/).*")  # XLA joins the names of ops that it merges.
+_CAUSE = re.compile(rf"({INTERPRETED}\[[^\]]*\])\[[^\]]*\]")
 _PLUMBING = re.compile(
     r"while|body|cond|branch_\d+_fun|closed_call|checkpoint|remat\d*|rematted_computation|"
     r"shard_map|custom_[jv][vj]p_call|"
@@ -24,6 +27,7 @@ class Origin(NamedTuple):
 
 @functools.lru_cache(4096)
 def origin_of(source: str) -> Origin:
+    source = _CAUSE.sub(r"\1", source)
     name, _, line = source.rpartition(" at ") if " at " in source else (source, "", "")
     name = _JITTED.sub("", _MERGED.sub("", name))
     while (plainer := _TRANSFORMED.sub(r"\1", name)) != name:

@@ -35,6 +35,7 @@ _TIMED_SECONDS, _MOST_TRIPS = 1e-3, 16  # So long a run hides the cost of starti
 # Once another process has decided, it may be waiting in HCCL, which gives up after 120 s. But to
 # stop a trial costs its worker, so one may last this many seconds in any case.
 _GRACE = 10.0
+_MOST_COUNTED = 7  # For an operand that says how long a loop is.
 
 
 def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
@@ -52,8 +53,8 @@ def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
         tuple(kernel.in_place),
         tuple(pair for pair in kernel.overwritable if pair not in kernel.in_place),
         [
-            Array(x.dtype.name, x.shape, n)
-            for x, n in zip(graph.parameters, indices.limits_of(graph))
+            Array(x.dtype.name, x.shape, _MOST_COUNTED if i in kernel.counts else n)
+            for i, (x, n) in enumerate(zip(graph.parameters, indices.limits_of(graph)))
         ],
         [Array(x.dtype.name, x.shape) for x in graph.results],
         columns=kernel.combined,

@@ -53,6 +53,8 @@ class Array:
         pointers = f"<{width} x ptr> align {dtype.itemsize} {each.name}"
         mask = b.constant(1, BOOL).splat(width)
         text = f"call {vector} @llvm.masked.gather({pointers}, {mask}, {vector} poison)"
+        if self.is_written:
+            return b.fresh(dtype, width, text)
         return b.emit(text, dtype, each, within=b.floor)
 
     def _strided(self, lanes: Lanes, index: Index) -> Reg:

@@ -138,7 +138,8 @@ class _Writer:
 
         if len(counts) == 1:
             return copy(counter(start), Index(), length)
-        self.b.loop(0, self._scalar(counts[0]), 1, one_row)
+        rows = self._scalar(counts[0])
+        self.b.branch(rows > 0, lambda: self.b.loop(0, rows, 1, one_row), list)
 
     def _load(self, node: Value, offset: Value, *_: Value) -> Reg | Array:
         array = self._arrays[node.attrs["transfer"].array]
@@ -221,9 +222,19 @@ class _Writer:
 
             return b.loop(first, end, node.attrs["step"], counted, scalars)
 
-        if initial:  # Only a loop over tasks can be empty, and that carries nothing.
-            return self._carry(node, body.parameters[1:], initial, loop)
-        b.branch(first < end, lambda: self._carry(node, (), (), loop), list)
+        def unless_empty(trip: Callable[..., Sequence[Reg]], scalars: Sequence[Reg]) -> list[Reg]:
+            slots = [self._buffer(1, x.dtype) for x in scalars]
+
+            def keep(regs: Sequence[Reg]) -> None:
+                for slot, reg in zip(slots, regs):
+                    slot.store(Lanes(b), Index(), reg)
+
+            keep(scalars)
+            b.branch(first < end, lambda: keep(loop(trip, scalars)), list)
+            return [slot.load(Lanes(b), Index()) for slot in slots]
+
+        is_known = start.op == stop.op == "constant"
+        self._carry(node, body.parameters[1:], initial, loop if is_known else unless_empty)
 
     def _do_while(self, node: Value, *initial: Value) -> None:
         self._carry(node, node.attrs["body"].parameters, initial, self.b.while_loop)

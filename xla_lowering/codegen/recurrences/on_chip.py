@@ -87,7 +87,7 @@ def carried(following: Sequence[Value], is_in_a_trip: Value) -> list[Value]:
     return [language.unfoldable(x, is_in_a_trip, i) if x.shape else x for i, x in numbers]
 
 
-def _gathered(tile: Value, positions: Value) -> Value:
+def gathered(tile: Value, positions: Value) -> Value:
     """A lane that is not in use may ask for any position."""
     if not tile.shape:
         return tile.broadcast_to(positions.shape)
@@ -148,20 +148,18 @@ class OnChip:
         is_aligned = x.shape and not offset and not node.size % UNIT and x.dtype.bits == 32
         if is_aligned and strides in ((1, 0), (0, 1)) and not shape[1] % 8:
             return make("view", [x], x.dtype, shape, layout=layout).reshape(node.size)
-        return _gathered(x, _positions(_places(shape), strides) + offset)
+        return gathered(x, _positions(_places(shape), strides) + offset)
 
     def _take(self, node: Value, x: Value, index: Value) -> Value:
         axis = node.attrs["axis"]
         outer, along, within = _places(_around(node.shape, axis))
         strides = Layout.dense(_around(node.operands[0].shape, axis)).strides
-        return _gathered(
-            x, _positions([outer, _gathered(index, along).astype(I32), within], strides)
-        )
+        return gathered(x, _positions([outer, gathered(index, along).astype(I32), within], strides))
 
     def _put(self, node: Value, x: Value, index: Value, updates: Value) -> Value:
         shape = _around(node.shape, node.attrs["axis"])
         outer, along, within = _places(shape)
-        new = _gathered(updates, outer * shape[2] + within)
+        new = gathered(updates, outer * shape[2] + within)
         return ops.select(along.eq(index.astype(I32)), new, x)
 
     def _concatenate(self, node: Value, *parts: Value) -> Value:
@@ -171,7 +169,7 @@ class OnChip:
         whole = None
         for x, tile, start in zip(node.operands, parts, starts):
             strides = Layout.dense(_around(x.shape, axis)).strides
-            part = _gathered(tile, _positions([outer, along - start, within], strides))
+            part = gathered(tile, _positions([outer, along - start, within], strides))
             whole = part if whole is None else ops.select(along < start, whole, part)
         assert whole is not None
         return whole
@@ -190,7 +188,7 @@ class OnChip:
             steps = _positions(
                 language.coordinates(lanes, shape[node.rank :]), strides[node.rank :]
             )
-            x = _gathered(x, (starts[:, None] + steps).broadcast_to((*height, width)))
+            x = gathered(x, (starts[:, None] + steps).broadcast_to((*height, width)))
         state = fold.state(x, lanes)
         if columns < width:
             mask = in_use(Extent.of(columns, width))

@@ -43,20 +43,35 @@ def _handed_over(dot: Value) -> list[Value]:
     return [x for x in _factors(dot) if x.op != "load"] + [dot] * (not is_a_total)
 
 
-def _own_nodes(kernel: Kernel) -> set[Value]:
-    """Returns what only the cube holds: the tiles that it loads, and its totals to their stores."""
-    own, totals = set[Value](), set[Value]()
+def _totals(kernel: Kernel) -> set[Value]:
+    """Returns the sums that stay in the cube through a loop, on their way to their stores."""
+    totals = set[Value]()
     for node, _ in kernel.walk():
         if node.op == "dot":
-            own.update(x for x in node.operands[:2] if x.op == "view")
-            own.update(x for x in _factors(node) if x.op == "load")
             totals.update([node, node.operands[2]] if node.operands[2:] else [])
         elif node.op == "result":
             made = node.operands[0].attrs["body"].results[node.attrs["index"]]
             totals.update([node] * (made in totals))
         elif node.op in ("convert", "store") and node.operands[-1] in totals:
             totals.add(node)
-    return own | totals
+    return totals
+
+
+def _handed_totals(kernel: Kernel) -> set[Value]:
+    """Returns those that a vector core goes on with. They too go through the workspace."""
+    totals, uses = _totals(kernel), set[Value]()
+    for node, _ in kernel.walk():
+        uses.update(() if node in totals else node.operands)
+        uses.update(node.attrs["body"].results if "body" in node.attrs else ())
+    return {x for x in totals & uses if x.op != "dot"}
+
+
+def _own_nodes(kernel: Kernel) -> set[Value]:
+    """Returns what only the cube holds: the tiles that it loads, and its totals."""
+    dots = _dots(kernel)
+    views = {x for dot in dots for x in dot.operands[:2] if x.op == "view"}
+    loads = {x for dot in dots for x in _factors(dot) if x.op == "load"}
+    return views | loads | _totals(kernel) - _handed_totals(kernel)
 
 
 def vector_part(kernel: Kernel) -> Kernel:
@@ -78,19 +93,27 @@ def vector_part(kernel: Kernel) -> Kernel:
     return dataclasses.replace(kernel, body=part(kernel.body))
 
 
-def fits(kernel: Kernel) -> bool:
-    """Each factor has two places in L1, so that its load overlaps a product."""
+def fullness(kernel: Kernel) -> float:
+    """Returns the share that it needs of the fullest of the chip's memories.
+
+    Each factor has two places in L1, so that its load overlaps a product.
+    """
     dots = _dots(kernel)
-    return (
-        sum(2 * x.nbytes for dot in dots for x in _factors(dot)) <= CUBE_BUFFER_BYTES
-        and sum(dot.nbytes for dot in dots) <= ACCUMULATOR_BYTES
-        and memory.on_chip_bytes(vector_part(kernel)) <= _BUDGET
+    return max(
+        sum(2 * x.nbytes for dot in dots for x in _factors(dot)) / CUBE_BUFFER_BYTES,
+        sum(dot.nbytes for dot in dots) / ACCUMULATOR_BYTES,
+        memory.on_chip_bytes(vector_part(kernel)) / _BUDGET,
     )
+
+
+def fits(kernel: Kernel) -> bool:
+    return fullness(kernel) <= 1
 
 
 def workspace_of(kernel: Kernel) -> int:
     """Returns the most bytes that any release asks for, for each block."""
-    return _STAGES * sum(x.nbytes for dot in _dots(kernel) for x in _handed_over(dot))
+    handed = [x for dot in _dots(kernel) for x in _handed_over(dot)] + [*_handed_totals(kernel)]
+    return _STAGES * sum(x.nbytes for x in handed)
 
 
 def _runs_of(block: Block, mean: float, most: int) -> Iterator[tuple[Value, float, int]]:
@@ -108,8 +131,11 @@ def _is_regular(load: Value) -> bool:
 
 def work_of(kernel: Kernel, name: str, chip: target.Chip) -> target.Kernel:
     own, totals = _own_nodes(kernel), collections.defaultdict[str, float](float)
+    handed = _handed_totals(kernel)
     for node, mean, most in _runs_of(kernel.body, kernel.blocks, kernel.blocks):
-        if node.op == "dot":
+        if node in handed:
+            totals["handed"] += node.nbytes * mean
+        elif node.op == "dot":
             sides = *node.shape, node.operands[0].shape[1]
             flops, padded = 2 * math.prod(sides), 2 * math.prod(round_up(n, BLOCK) for n in sides)
             totals["flops"] += flops * mean

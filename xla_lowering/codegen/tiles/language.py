@@ -29,8 +29,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import BOOL, F32, I8, I32, I64, TOKEN, DType, signed
-from xla_lowering.ir.graph import ancestors, parameter
-from xla_lowering.ir.value import Type, Value, make
+from xla_lowering.ir.graph import ancestors, parameter, remake
+from xla_lowering.ir.value import Type, Value, make, strided
 from xla_lowering.target.access import BLOCK_BYTES
 
 Address = Value | int
@@ -93,6 +93,7 @@ class Transfer(NamedTuple):
     stride: int
     factors: tuple[int, ...]
     atomic: str | None = None  # A store may add to what is there, or keep the maximum.
+    is_for_the_cube: bool = False  # So that no vector core shares this load.
 
     def parts_of(self, operands: Sequence[_X]) -> tuple[_X, Sequence[_X], Sequence[_X]]:
         offset, *rest = operands
@@ -271,7 +272,14 @@ def _transfer(
 
 
 def unfoldable(tile: Value, truth: Value, salt: int = 0) -> Value:
-    """Returns the tile plus a zero, which the vendor's compiler cannot tell from `salt + 1`."""
+    """Returns the tile plus a zero, which the vendor's compiler cannot tell from `salt + 1`.
+
+    It forgets the strides of a matrix that a loop carries as a bitcast, so that is times a one.
+    """
+    if tile.rank == 2 and tile.dtype.is_float:
+        return (tile.astype(F32) * ops.select(truth, ops.constant(1, F32), salt + 2)).astype(
+            tile.dtype
+        )
     bits = tile.bitcast(signed(tile.dtype.bits))
     zero = ops.select(truth, ops.constant(0, I32), salt + 1)
     return (bits + zero.astype(bits.dtype)).bitcast(tile.dtype)
@@ -300,6 +308,20 @@ def dot(a: Value, b: Value, total: Value | None = None) -> Value:
     """A `total` stays in the cube. It is a loop's carry that starts at zero, with no other use."""
     operands = [a, b] if total is None else [a, b, total]
     return make("dot", operands, F32, (a.shape[0], b.shape[1]))
+
+
+def factor(tile: Value) -> Value:
+    """Returns any tile as an operand of `dot`: a load, an instruction or its transpose."""
+    base = tile.base
+    is_whole = tile is base or (base.rank == 2 and tile.layout == base.layout.transposed([1, 0]))
+    if not is_whole or base.op in ("parameter", "result", "dot"):
+        return unfoldable(tile, make("block", [], I64, ()) >= 0)
+    if base.op != "load":
+        return tile
+    own = remake(
+        base, base.operands, transfer=base.attrs["transfer"]._replace(is_for_the_cube=True)
+    )
+    return strided(own, *tile.layout)
 
 
 def coordinates(position: Value, extents: Sequence[int]) -> list[Value]:

@@ -10,13 +10,8 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from xla_lowering.codegen.tiling.dimensions import (
-    TRANSPOSED_UNIT,
-    Access,
-    Dimension,
-    Tiling,
-    Way,
-)
+from xla_lowering.codegen.tiles.views import TRANSPOSED_UNIT
+from xla_lowering.codegen.tiling.dimensions import Access, Dimension, Tiling, Way
 from xla_lowering.codegen.tiling.positions import Axis
 from xla_lowering.target import Chip
 from xla_lowering.target.access import BLOCK_BYTES

@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xla_lowering.codegen.tiles.views import TRANSPOSED_UNIT
 from xla_lowering.codegen.tiling.positions import Axis, Computed, Position
 from xla_lowering.ir.dtypes import DType
 
-TRANSPOSED_UNIT = 16  # The vector unit transposes squares of this side.
 _MOST_SPREAD = 8  # Elements that are further apart than this are not worth loading with the gaps,
 _LONGEST_TABLE = 8192  # but a computed index may choose among so many.
 

@@ -7,6 +7,7 @@ from xla_lowering.ir.spec import (  # noqa: F401
     composites,
     flex_attention,
     imported,
+    pallas,
     panels,
     primitives,
     steps,

@@ -50,7 +50,7 @@ def _run_as(platform, test):
     return result
 
 
-def _run_test(platform, test):
+def run_test(platform, test):
     result = _run_as(platform, test)
     if result.skipped and platform != "cpu":
         compilation_cache.reset_cache()  # A skip in `setUp` leaves what `tearDown` would undo.
@@ -60,7 +60,8 @@ def _run_test(platform, test):
     return Outcome("skipped", result.skipped[0][1]) if result.skipped else Outcome("passed")
 
 
-def _load(path, platform):
+def load(path, run):
+    """Returns a function for each test of a file, which gives that test to `run`."""
     from absl import flags
 
     # A file makes or skips some tests as it is imported. These are to be the CPU's.
@@ -73,9 +74,7 @@ def _load(path, platform):
     module = importlib.import_module(path.stem)
     flags.FLAGS.mark_as_parsed()
     return {
-        f"{type(test).__name__}.{test._testMethodName}": functools.partial(
-            _run_test, platform, test
-        )
+        f"{type(test).__name__}.{test._testMethodName}": functools.partial(run, test)
         for cases in unittest.defaultTestLoader.loadTestsFromModule(module)
         for test in cases
     }
@@ -87,14 +86,14 @@ def _run_file(name, path, options):
     request = re.search(r"^jtu.request_cpu_devices\((\d+)\)", path.read_text(), re.MULTILINE)
     on_npu = Suite(
         name,
-        functools.partial(_load, path, "npu"),
+        functools.partial(load, path, functools.partial(run_test, "npu")),
         runner.npu_environment(options.fusion)
         | {"JAX_NPU_SIM_DEVICES": request[1] if request else "1"},
         options.results / f"fusion-{options.fusion}" / f"{name}.jsonl",
     )
     on_cpu = Suite(
         f"{name} on the CPU",
-        functools.partial(_load, path, "cpu"),
+        functools.partial(load, path, functools.partial(run_test, "cpu")),
         {"JAX_PLATFORMS": "cpu"},
         options.results / "cpu" / f"{name}.jsonl",
     )

@@ -8,6 +8,7 @@ import warnings
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import pallas as pl
@@ -16,8 +17,10 @@ from jax.experimental.pallas import tpu
 from jax.sharding import NamedSharding, PartitionSpec
 from support import assert_same, npu, random, run_on
 from support import pallas_kernels as kernels
+from support.manual import blocks
 from support.pallas_kernels import BF16, CASES, F32, Block, Case, Shaped, like
 
+import jax_npu
 from jax_npu import explain
 
 pytestmark = pytest.mark.usefixtures("on_npu")
@@ -228,3 +231,8 @@ def test_it_is_exported_and_stored(fused):
     stored = serialize_executable.serialize(jax.jit(exported.call).lower(X, Y).compile())
     loaded = serialize_executable.deserialize_and_load(*stored, "npu", [npu()])
     assert_same(loaded(X, Y), X @ Y, 1e-4)
+
+
+def test_the_example_in_the_docs(fused):
+    exec(blocks("kernels.md", "python")[2], names := {"jax": jax, "jnp": jnp, "jax_npu": jax_npu})
+    assert_same(names["call"](names["x"]), np.full((1000, 4096), 1 / 4096, np.float32))

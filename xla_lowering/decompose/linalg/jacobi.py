@@ -11,26 +11,33 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xla_lowering.decompose.linalg import matrices
-from xla_lowering.decompose.linalg.matrices import abs_squared, conjugate, divide, nonzero, real
+from xla_lowering.decompose.linalg.matrices import (
+    abs_squared,
+    conjugate,
+    divide,
+    nonzero,
+    real,
+    scaled,
+)
 from xla_lowering.ir import ops
 from xla_lowering.ir.value import Value
 
 Row = list[Value]
 
-# For each order. Convergence is quadratic, and the last sweep is one more than any matrix has been
-# seen to need. A fixed count spares the host a wait, and the lanes a vote.
-SWEEPS = {1: 0, 2: 3, 3: 6, 4: 7}
+# For each order. Convergence is quadratic, and each count is at least one more than any matrix has
+# been seen to need. A fixed count spares the host a wait, and the lanes a vote.
+SWEEPS = {1: 0, 2: 2, 3: 5, 4: 6, 5: 7, 6: 8}
 _ROUNDING = 2.0**-24
 
 
 class _Rotation(NamedTuple):
-    cosine: Value
+    versine: Value  # 1 - cos, which a small angle does not round away.
     sine: Value  # It is complex if the matrix is.
     shift: Value  # What the second diagonal element gains from the first.
 
     def of(self, x: Value, y: Value) -> tuple[Value, Value]:
-        scaled = lambda z: matrices.from_parts(*(self.cosine * part for part in matrices.parts(z)))
-        return scaled(x) - conjugate(self.sine) * y, scaled(y) + self.sine * x
+        versine, sine, _ = self
+        return x - (scaled(x, versine) + conjugate(sine) * y), y - (scaled(y, versine) - sine * x)
 
     def of_rows(self, x: Row, y: Row) -> tuple[Row, Row]:
         first, second = zip(*map(self.of, x, y))
@@ -48,9 +55,9 @@ def _rotation(first: Value, second: Value, between: Value) -> _Rotation:
     cotangent = (second - first) / (size * 2)  # Of twice the angle.
     root = ops.apply("sqrt", cotangent * cotangent + 1)
     tangent = ops.select(is_diagonal, 0, 1 / (cotangent + ops.select(cotangent < 0, -root, root)))
-    cosine = 1 / ops.apply("sqrt", tangent * tangent + 1)
-    sine = matrices.from_parts(*(tangent * cosine * part for part in matrices.parts(phase)))
-    return _Rotation(cosine, sine, tangent * size)
+    secant = ops.apply("sqrt", tangent * tangent + 1)
+    sine = tangent / secant
+    return _Rotation(sine * tangent / (secant + 1), scaled(phase, sine), tangent * size)
 
 
 def _pairs(n: int) -> list[tuple[int, int]]:

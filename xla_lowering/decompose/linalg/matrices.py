@@ -48,6 +48,11 @@ def abs_squared(x: Value) -> Value:
     return sum(rest, first)
 
 
+def scaled(x: Value, by: Value | float) -> Value:
+    """The product of `x` and a real number."""
+    return from_parts(*(part * by for part in parts(x)))
+
+
 def divide(x: Value, by: Value) -> Value:
     """`by` may be real where `x` is complex. This spares complex division its many limits."""
     if not by.dtype.is_complex:

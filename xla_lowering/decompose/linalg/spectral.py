@@ -127,7 +127,7 @@ def _extended(a: Value, rows: int, columns: int) -> Value:
 def _svd_by_rotations(a: Value, full_matrices: bool, compute_uv: bool) -> list[Value]:
     """The columns of AV are orthogonal unless they are negligible. QR gives u in either case."""
     _, m, n = a.shape
-    s, rows = jacobi.orthogonalise(divide(a, ops.constant(1 / _HEADROOM, dtypes.F32)), compute_uv)
+    s, rows = jacobi.orthogonalise(matrices.scaled(a, _HEADROOM), compute_uv)
     if not compute_uv:
         return [s / _HEADROOM]
     u, r = householder.qr(transpose(rows[..., :m]), full_matrices)

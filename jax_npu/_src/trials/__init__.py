@@ -38,6 +38,14 @@ _GRACE = 10.0
 _MOST_COUNTED = 7  # For an operand that says how long a loop is.
 
 
+def _sums_floats(body: Graph) -> bool:
+    """In a loop that does, as reflections do, a large number may come to cancel against itself.
+
+    What is left is a rounding error, which depends on the order of the sum.
+    """
+    return any(x.attrs.get("kind") == "add" and x.dtype.is_float for x in body.nodes)
+
+
 def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
     graph = kernel.twin
     timed, report = compile_twin(graph, target)
@@ -65,6 +73,7 @@ def _trial(kernel: Generated, binary: Binary, target: Target) -> Trial:
         repeated_twin=timed._replace(steps=(Repeat("", False, trips, (), timed.steps),)).encode(),
         takes_specials=kernel.takes_specials,
         diagonal=kernel.diagonal,
+        may_cancel=any(map(_sums_floats, graph.regions)),
     )
 
 

@@ -19,11 +19,13 @@ _TOLERANCES = {"bf16": 1.6e-2, "f16": 2e-3, "f32": 2e-5}
 _CHUNK = 1 << 20
 
 
-def _specials(dtype: DType) -> np.ndarray:
+def _specials(dtype: DType, may_cancel: bool) -> np.ndarray:
     if dtype.is_float:
         # If two large ones cancelled, a sum would depend on its order, and no nudge would show it.
         large = [200, -230] if dtype is F16 else [3e9, -4.1e9]
         sizes = [0, 0.5, 1, 2.5, 90, math.inf]
+        if may_cancel:
+            large, sizes = [], [x for x in sizes if x != 90]
         return np.array([math.nan, *large, *sizes, *np.negative(sizes)], dtype.numpy)
     ends = [] if dtype is BOOL else [dtype.lowest, dtype.highest, 2, dtype.bits, -1]
     return np.array([0, 1, *ends]).astype(dtype.numpy)
@@ -71,7 +73,8 @@ class Sample(NamedTuple):
             # One NaN would be all of a row's answer, or through a scalar all of the kernel's.
             if seed >= 4 or (seed >= 2 and size == largest):
                 count = min(rng.binomial(size, 1 / (1 + trial.columns)), _PERIOD)
-                array[rng.integers(size, size=count)] = rng.choice(_specials(dtype), count)
+                specials = _specials(dtype, trial.may_cancel)
+                array[rng.integers(size, size=count)] = rng.choice(specials, count)
             arrays.append(array.reshape(shape))
         return arrays
 

@@ -41,6 +41,7 @@ class Trial(NamedTuple):
     repeated_twin: bytes
     takes_specials: bool = True  # NaN, infinities and huge numbers, among its inputs.
     diagonal: Layout | None = None  # Of its first parameter, if that must dominate its rows.
+    may_cancel: bool = False  # If so, its only large specials are the infinities.
 
 
 class Progress(enum.Enum):

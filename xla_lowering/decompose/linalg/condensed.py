@@ -93,7 +93,7 @@ def _sweep(a: Value, step: _Step) -> list[Value]:
         updated, results = step(_Eager(a), j)
         assert isinstance(updated, _Eager)
         # What is done holds only rounding errors, in which a kernel and its twin would differ.
-        is_left = ops.minimum(row_index(a), column_index(a)) > j
+        is_left = (row_index(a) > j) & (column_index(a) > j)
         return [ops.select(is_left, updated.a, 0), *results]
 
     return list(map(_as_rows, control.scan(one, [a], ops.iota([a.shape[2]], 0))[1:]))

@@ -73,13 +73,13 @@ def tridiagonal_eigh(d: Value, e: Value) -> tuple[Value, Value]:
         level = _Level(places, half)
         z = level.coupling(at_cut, after_cut, vectors)
         is_solved = abs(z) >= secular.SCALE**-0.5
-        poles = Poles(values, places.astype(F32), are_squared=False)
+        poles = Poles(on_grid(values), places.astype(F32), are_squared=False)
         roots = secular.solve(poles, z, level.together & is_solved & transpose(is_solved))
-        solved = on_grid(transpose(roots.origins.high + roots.offsets))
+        solved = transpose(roots.origins.high + roots.offsets)
         mixture = ops.select(transpose(is_solved), normalised(roots.vectors), identity)
         return [ops.select(is_solved, solved, values), product(mixture, vectors)]
 
-    initial = [on_grid(d - abs(after) - abs(before)), identity]
+    initial = [d - abs(after) - abs(before), identity]
     values, vectors = _by_levels((n - 1).bit_length(), join, initial)
     return values[:, 0] * (1 / secular.SCALE) * unit, vectors
 
@@ -104,13 +104,13 @@ def bidiagonal_svd(d: Value, e: Value, compute_uv: bool) -> list[Value]:
         radius = transpose(ops.apply("sqrt", total(ops.select(is_rotated, z * z, 0), 2)))
         cosines = z / radius
         is_solved = ~is_null & (abs(z) >= 1)
-        poles = Poles(s, ops.select(is_cut, 0, (places + 1).astype(F32)), are_squared=True)
+        poles = Poles(on_grid(s), ops.select(is_cut, 0, (places + 1).astype(F32)), are_squared=True)
         together = level.together & is_solved & transpose(is_solved)
         origins, offsets, vectors = secular.solve(poles, ops.select(is_cut, radius, z), together)
 
         origin = origins.high + origins.low
         rise = offsets / (origin + ops.apply("sqrt", origin * origin + offsets))
-        s = ops.select(is_solved, on_grid(transpose(origins.high + rise)), s)
+        s = ops.select(is_solved, transpose(origins.high + rise), s)
         right = normalised(vectors)
         at_cut = total(ops.select(is_cut, right, 0), 2)
         right = ops.select(is_rotated, at_cut * cosines, right)
@@ -125,4 +125,5 @@ def bidiagonal_svd(d: Value, e: Value, compute_uv: bool) -> list[Value]:
 
     initial = [ops.full(d.shape, 0, F32), identity, *[identity] * compute_uv]
     s, v, *u = _by_levels(n.bit_length(), join, initial)
+    s = ops.select(s < 2, 0, s)  # A z of 0 at a cut was raised to 1.
     return [s[:, 0] * (1 / secular.SCALE) * unit, *u, *[v] * compute_uv]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from xla_lowering.ir import ops, views
+from xla_lowering.ir import dtypes, ops, views
+from xla_lowering.ir.dtypes import F16, F32
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 from xla_lowering.select.library import (
@@ -38,7 +39,8 @@ def _flipped(x: Value, layout: Layout) -> Value:
     axes = tuple(axis for axis, stride in enumerate(strides) if stride < 0)
     offset += sum(strides[axis] * (shape[axis] - 1) for axis in axes)
     forwards = views.strided(x, shape, [abs(stride) for stride in strides], offset)
-    forwards = as_signed(forwards) if x.dtype in WIDE_UNSIGNED else forwards
+    if x.dtype.itemsize > 1 and x.dtype not in (F16, F32):  # The AI Cores have only those floats.
+        forwards = forwards.bitcast(dtypes.signed(x.dtype.bits))
     return call("aclnnFlip", forwards, axes, Out(*forwards.type)).bitcast(x.dtype)
 
 

@@ -95,3 +95,9 @@ def test_every_shift_of_awkward_values_by_awkward_counts(x64, dtype, size):
         return [shift(x, k) for k in (count, *known) for shift in kinds]
 
     check(shifts, x, count)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "uint16", "float64"])
+def test_flips(x64, dtype):
+    x = random((5, 7), dtype)
+    assert_same(on_fast_cores(jnp.flip, x), np.flip(x), tol=0)

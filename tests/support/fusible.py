@@ -17,6 +17,7 @@ LONG = random((3, 60_000))
 LONG[0, [2500, 2600, 50_000]], LONG[1] = np.nan, np.inf
 WIDE, TALL, KEY = random((70, 3001)), random((3001, 70)), np.uint32([1, 2])
 ROWS = random(77, "int8").astype("int32") // 2  # Some are negative, and some out of range.
+SPREAD = random(12_003, "int16").astype("int32")  # The same, for a table of 20,000.
 
 
 def mean_norm(x, scale):
@@ -110,6 +111,14 @@ ARITHMETIC = {
     "Philox": (lambda k, x: dropout(k, x, "rbg"), KEY, X),
 }
 MOVES = {
+    "a table of several pages": (lambda x, i: (x[i] * 2, x[i[::-1]]), LONG[0, :20_011], SPREAD),
+    "pages of bytes": (lambda x, i: (x[i], (x > 0)[i]), random(20_011, "int8"), SPREAD),
+    "pages of bfloat16": (lambda x, i: x[i], LONG[0, :20_011].astype(jnp.bfloat16), SPREAD),
+    "pages of each row": (
+        lambda x, i: jnp.take_along_axis(x, i.reshape(3, -1), 1),
+        LONG[:, :9001],
+        SPREAD,
+    ),
     "three axes": (lambda x, y: abs(x[:, None] * y[:5, None]) + x[:, None], X, ROW),
     "short rows": (lambda x, y: (x + y[0]) * y[:, :1], TALL[:, :3], TALL[:, 3:6]),
     "a reshape across a broadcast": (lambda x, y: (x + y).reshape(6, 24) * 2, A, A[0]),

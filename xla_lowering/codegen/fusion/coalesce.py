@@ -17,6 +17,7 @@ from xla_lowering.codegen.fusion.statements import Statement
 from xla_lowering.ir.value import Value
 
 _MOMENT = 2.0**-12
+Kind = Literal["scatter", "scan", "lookup"]  # These share a nest with no other kind.
 
 
 class Load(NamedTuple):
@@ -24,7 +25,7 @@ class Load(NamedTuple):
 
     domain: Domain
     cost: int
-    kind: Literal["scatter", "scan"] | None = None  # These share a nest with no other kind.
+    kind: Kind | None = None
 
 
 @dataclasses.dataclass(eq=False)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Container, Iterator, Sequence
-from typing import Literal
 
-from xla_lowering.codegen.fusion.coalesce import Load, Policy, Step, coalesce
+from xla_lowering.codegen.fusion.coalesce import Kind, Load, Policy, Step, coalesce
 from xla_lowering.codegen.fusion.group import SCATTERS, Domain
-from xla_lowering.codegen.fusion.policy import MOST_INSTRUCTIONS
+from xla_lowering.codegen.fusion.policy import MOST_INSTRUCTIONS, is_lookup
 from xla_lowering.codegen.fusion.statements import Statement
 from xla_lowering.ir.graph import Graph
 from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 
-_KINDS: dict[str, Literal["scatter", "scan"]] = {"scan": "scan"}
+_KINDS: dict[str, Kind] = {"scan": "scan"}
 _KINDS |= dict.fromkeys(SCATTERS, "scatter")
 
 
@@ -25,7 +24,8 @@ def separate_steps(graph: Graph, statements: dict[Value, Statement]) -> list[Ste
             continue
         if statement := statements.get(node):
             needs = [*statement.reads, *node.operands[: node.op in SCATTERS]]
-            load = Load(statement.domain, statement.cost, _KINDS.get(node.op))
+            kind = "lookup" if is_lookup(node) else _KINDS.get(node.op)
+            load = Load(statement.domain, statement.cost, kind)
             steps.append(Step([node], needs, load, [statement]))
         else:
             steps.append(Step([node], node.operands))

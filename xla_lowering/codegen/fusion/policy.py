@@ -13,6 +13,8 @@ from xla_lowering.codegen.fusion.group import (
 )
 from xla_lowering.codegen.tiles import instructions
 from xla_lowering.codegen.tiles.instructions import expansion_of, fits_a_lane, has_instructions
+from xla_lowering.codegen.tiling.dimensions import LONGEST_TABLE
+from xla_lowering.codegen.tiling.elements import counts
 from xla_lowering.codegen.tiling.reductions import combines
 from xla_lowering.ir.dtypes import F32, FLOATS, I32, I64
 from xla_lowering.ir.value import Value
@@ -23,6 +25,8 @@ _MOST_PARTS = 8  # Of a concatenation.
 _INSTRUCTIONS = {"logistic": 4, "gated": 20, "gated_gradient": 30, "arg_reduce": 12, "scan": 12}
 _INSTRUCTIONS |= dict.fromkeys(ROWWISE, 8) | {"view": 0, "constant": 0}
 _SHUFFLE = 32  # What an element costs to gather, beside one that a whole row brings with it.
+_SHORT_ROW = 8  # Elements. A gather of longer rows loads each by itself.
+_MOST_PAGES = 48
 # These are no primitives. They wait for fusion, and then go to the library or are decomposed.
 _HELD = ACTIVATIONS | ROWWISE | {"mulhi", "index_max"}
 
@@ -34,8 +38,21 @@ def instructions_of(node: Value) -> int:
         return expansion.instructions or len(expansion.on_scalars)
     if node.op == "take":
         row = math.prod(node.shape[node.attrs["axis"] + 1 :])
-        return _SHUFFLE if node.operands[1].size > 1 and row < 8 else 1
+        return _SHUFFLE if node.operands[1].size > 1 and row < _SHORT_ROW else 1
     return _INSTRUCTIONS.get(node.op, 1)
+
+
+def is_lookup(node: Value) -> bool:
+    """Whether it is a gather that reads its table by pages.
+
+    Each tile reads all of them, so its tiles must be large: it takes a kernel of its own.
+    """
+    if node.op != "take":
+        return False
+    (x, index), axis = node.operands, node.attrs["axis"]
+    row, table = math.prod(x.shape[axis + 1 :]), math.prod(x.shape[axis:])
+    is_long = table > LONGEST_TABLE and table * row <= _MOST_PAGES * LONGEST_TABLE
+    return row < _SHORT_ROW and is_long and 4 * index.size >= x.shape[axis] and not counts(index)
 
 
 def worth_repeating(chip: Chip) -> int:

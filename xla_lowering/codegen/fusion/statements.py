@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 
 from xla_lowering.codegen.fusion.group import (
     POINTWISE,
@@ -15,13 +15,14 @@ from xla_lowering.codegen.fusion.group import (
     as_rows,
     domain_of,
 )
-from xla_lowering.codegen.fusion.policy import MOST_INSTRUCTIONS, instructions_of
+from xla_lowering.codegen.fusion.policy import MOST_INSTRUCTIONS, instructions_of, is_lookup
 from xla_lowering.ir.graph import Graph
+from xla_lowering.ir.layout import Layout
 from xla_lowering.ir.value import Value
 
 # The moves that lead from a point of a statement's domain to an element that it reads. A view's is
 # its collapsed layout. With no move at all, the two have the same row-major position.
-Path = tuple[Hashable, ...]
+Path = tuple[Layout | tuple[Value, int], ...]
 
 _ALWAYS_STATEMENTS = REDUCTIONS | ROWWISE | {*SCATTERS, "scan"}
 _IN_STEP = POINTWISE | ROWWISE
@@ -65,7 +66,7 @@ def _stored(graph: Graph, inlinable: set[Value], fusible: set[Value]) -> set[Val
 
     stored = {behind(x, True) for x in graph.results}
     for node in graph.nodes:
-        if node.op in SCATTERS:
+        if node.op in SCATTERS or is_lookup(node):
             stored.add(behind(node.operands[0], True))
         if node not in fusible:
             dense = "outputs" in node.attrs or node.op in _TAKE_NO_VIEWS
@@ -129,6 +130,7 @@ def find_statements(
             and bool(uses)
         )
         inlines = node in inlinable and node not in stored and not is_urgent
+        inlines = inlines and not _must_be_whole(node, uses)
         is_cheap = node in cheap and all(len(path) < 2 * _MOST_MOVES for _, path in uses)
         if not (inlines and (is_cheap or _is_needed_once(node, uses))):
             for (reader, path), count in uses.items():
@@ -151,6 +153,21 @@ def find_statements(
         return x.op == "view" and x.base in statements and x not in read
 
     return {x: statement for x, statement in statements.items() if not is_mere_copy(x)}
+
+
+def _must_be_whole(node: Value, uses: dict[tuple[Statement, Path], float]) -> bool:
+    if is_lookup(node):
+        return 8 * sum(uses.values()) >= node.size
+    # Only ascending runs of int64 can be loaded.
+    is_narrowed = node.op == "convert" and node.operands[0].dtype.bits == 64 and node.size > 1
+    return is_narrowed and any(_breaks_runs(move) for _, path in uses for move in path)
+
+
+def _breaks_runs(move: Layout | tuple[Value, int]) -> bool:
+    if isinstance(move, Layout):
+        return any(stride < 0 for stride in move.strides[-1:])
+    through, operand = move
+    return (through.op, operand) == ("take", 0)
 
 
 def _is_needed_once(node: Value, uses: dict[tuple[Statement, Path], float]) -> bool:

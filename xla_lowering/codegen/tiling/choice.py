@@ -19,6 +19,7 @@ from xla_lowering.target.tiles import round_up
 
 _VECTOR = 64  # Elements. An instruction takes so many at once.
 _WIDTHS = 2048, 512, 256, 128, _VECTOR  # Of tiles that do not take whole rows.
+_FOR_EACH_PAGE = 9  # Instructions.
 _FEWEST_TO_SHARE = 1024  # Elements. A core that gets fewer mostly waits for its instructions.
 
 
@@ -62,7 +63,7 @@ class Job:
         """Yields the axes that the lanes might take: the innermost, or one that has neighbours."""
         for i in reversed(range(len(axes))):
             yield tuple(axes[i:])
-            if math.prod(axis.extent for axis in axes[i:]) >= 2 * _VECTOR:
+            if math.prod(axis.extent for axis in axes[i:]) >= 16 * _VECTOR:
                 break
         if not (self.is_scan and axes is self.combined):
             yield from ((axis,) for axis in axes[:-1])
@@ -154,7 +155,7 @@ class Job:
                 along, length = rows, lanes.dimension.used
             case Way.TRANSPOSED:
                 along, length = lanes, height
-            case Way.GATHERED:
+            case Way.GATHERED | Way.PAGED:
                 along, length = rows, lanes.span
             case Way.ONE_BY_ONE:
                 along, length = lanes, 1
@@ -167,11 +168,14 @@ class Job:
             runs = self._in_runs(count, length)
         else:
             runs = 0
+        shuffle = 0 if way is Way.DENSE else height * width * chip.shuffle_cycles
+        if way is Way.PAGED:
+            shuffle = lanes.pages * (shuffle + _FOR_EACH_PAGE * chip.run_cycles)
         per_byte = chip.clock * chip.vector_cores / chip.memory_rate
         return {
             "memory": count * length * access.dtype.itemsize * per_byte,
             "store" if access.is_store else "load": chip.run_cycles + runs,
-            "vector": 0 if way is Way.DENSE else height * width * chip.shuffle_cycles,
+            "vector": shuffle,
         }
 
 

@@ -12,7 +12,8 @@ from xla_lowering.codegen.tiling.positions import Axis, Computed, Position
 from xla_lowering.ir.dtypes import DType
 
 _MOST_SPREAD = 8  # Elements that are further apart than this are not worth loading with the gaps,
-_LONGEST_TABLE = 8192  # but a computed index may choose among so many.
+LONGEST_TABLE = 8192  # but a computed index may choose among so many. That is also a page.
+_LANES_FOR_A_PAGE = 40  # A page costs as much as half so many loads of single elements.
 
 
 class Dimension(NamedTuple):
@@ -83,6 +84,10 @@ class Along(NamedTuple):
         steps = zip(self.strides, self.dimension.extents)
         return 1 + self.table + sum(abs(stride) * (n - 1) for stride, n in steps)
 
+    @property
+    def pages(self) -> int:
+        return -(-self.span // LONGEST_TABLE)
+
 
 class Way(enum.Enum):
     """How the elements along the lanes get between an array and a tile."""
@@ -90,6 +95,7 @@ class Way(enum.Enum):
     DENSE = enum.auto()
     TRANSPOSED = enum.auto()
     GATHERED = enum.auto()  # On the chip, from a load of all that lies around them.
+    PAGED = enum.auto()  # The same, from one page of a long table after another.
     ONE_BY_ONE = enum.auto()
 
 
@@ -114,6 +120,10 @@ class Access(NamedTuple):
             if not rows.dimension.size % unit and not lanes.dimension.size % TRANSPOSED_UNIT:
                 return Way.TRANSPOSED
         is_near = lanes.span - lanes.table <= _MOST_SPREAD * lanes.dimension.size
-        if is_near and lanes.table <= _LONGEST_TABLE and not self.is_store:
+        if is_near and lanes.table <= LONGEST_TABLE and not self.is_store:
             return Way.GATHERED
-        return None if rows else Way.ONE_BY_ONE
+        if rows:
+            return None
+        is_table = is_near and not lanes.strides[0] and not self.is_store
+        pays = lanes.pages * _LANES_FOR_A_PAGE <= lanes.dimension.used
+        return Way.PAGED if is_table and pays else Way.ONE_BY_ONE

@@ -39,12 +39,12 @@ def _leaf(op: str, dtype: DType, position: Position, **attrs: object) -> Value:
     return Value(op, tuple(computed), dtype, (), {"position": position, **attrs})
 
 
-def _counts(x: Value) -> bool:
+def counts(x: Value, depth: int = 12) -> bool:
     """Whether it is a sum of which a term is a multiple of a position."""
     is_scaled = x.op == "multiply" and ops.scalar_of(x.operands[1]) is not None
-    return x.op == "iota" or (
-        (x.op in ("view", "add") or is_scaled) and any(map(_counts, x.operands))
-    )
+    if not depth or not (x.op in ("view", "add") or is_scaled):
+        return x.op == "iota"
+    return any(counts(term, depth - 1) for term in x.operands)
 
 
 class Elements:
@@ -98,7 +98,7 @@ class Elements:
     def _terms(self, x: Value, position: Position) -> tuple[Position, list[tuple[Value, int]]]:
         if (number := ops.scalar_of(x)) is not None:
             return Position(constant=int(number)), []
-        if not _counts(x):
+        if not counts(x):
             return Position(), [(self.at(x, position), 1)]
         if x.op == "iota":
             return position, []

@@ -9,7 +9,14 @@ from collections.abc import Mapping, Sequence
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.language import Builder, Extent, address, padded
 from xla_lowering.codegen.tiling.boxes import Write
-from xla_lowering.codegen.tiling.dimensions import Access, Along, Dimension, Tiling, Way
+from xla_lowering.codegen.tiling.dimensions import (
+    LONGEST_TABLE,
+    Access,
+    Along,
+    Dimension,
+    Tiling,
+    Way,
+)
 from xla_lowering.codegen.tiling.positions import Axis, Computed, Position
 from xla_lowering.ir import ops
 from xla_lowering.ir.dtypes import I32, I64
@@ -141,6 +148,9 @@ class Frame:
                 if rows:
                     places = ops.iota((rows.dimension.size, 1), 0) * run.size + places
                 tile = language.gather(near, places)
+            case Way.PAGED:
+                first, run, places = self._around(lanes, access, self.sizes[array])
+                tile = _paged(k, array, offset + first, run.most, places)
             case _:
                 slot = Extent.of(1, padded(1, access.dtype))
                 slots = _movable(by_rows(lanes, offset, slot))
@@ -192,6 +202,21 @@ class Frame:
                 by_rows(lanes, self.extent(rows.dimension), _movable(tile).transpose([1, 0]))
             case _:
                 by_rows(lanes, slot, tile[:, None])
+
+
+def _paged(k: Builder, array: int, first: Value, length: int, places: Value) -> Value:
+    """Returns the elements at these places of a table that is too long to be on the chip."""
+    dtype, pages = k.kernel.arrays[array], -(-length // LONGEST_TABLE)
+    size = padded(-(-length // pages), dtype)
+
+    def turn(page: Value, found: Value) -> list[Value]:
+        start, extent = Extent.of_part(page, size, length)
+        table = _movable(k.load(array, first + start, [extent]))
+        within = places - start.astype(I32)
+        taken = language.gather(table, ops.clamp(within, 0, size - 1))
+        return [ops.select(within < 0, found, taken)]  # A later page corrects a place beyond this.
+
+    return k.loop(pages, turn, [_movable(ops.full(places.shape, 0, dtype))])[0]
 
 
 def _computed(position: Position) -> list[tuple[Computed, int]]:

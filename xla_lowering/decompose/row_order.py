@@ -108,6 +108,14 @@ def _sort(keys: Value, descending: bool) -> tuple[Value, Value]:
     return values, order.astype(I32)
 
 
+def by_halves(keys: Value, descending: bool) -> list[Value]:
+    """Returns the results of the op `sort` for int32 keys, each half of which is a float."""
+    first = _sort((keys & 0xFFFF).astype(F32), descending)[1]
+    keys = permute(keys, first)
+    second = _sort((keys & ~0xFFFF).astype(F32), descending)[1]
+    return [permute(keys, second), permute(first, second).astype(I64)]
+
+
 def sort(key: Key) -> tuple[Value, Value]:
     """The rows in stable order, and the position in its row that each element came from."""
     if not key.descending and (order := _inverted(key.rows)) is not None:
@@ -121,10 +129,9 @@ def sort(key: Key) -> tuple[Value, Value]:
 
 def sort_indices(rows: Value, limit: int) -> tuple[Value, Value]:
     """`sort`, for integers in [0, limit]."""
-    if limit >= 1 << 23:
+    first = np.float32(1 << 23).view(np.int32).item()  # Positive floats ascend as their bits do.
+    if first + limit >= _INFINITY_BITS:
         return _sort(rows, descending=False)
-    # From 2**23 on, floats count in ones, as their bits do.
-    first = np.float32(1 << 23).view(np.int32).item()
     values, order = _sort((rows.astype(I32) + first).bitcast(F32), descending=False)
     return (values.bitcast(I32) - first).astype(rows.dtype), order
 
@@ -135,6 +142,8 @@ def permute(rows: Value, order: Value) -> Value:
         return join([permute(part, order) for part in split(rows)], [rows.dtype])[0]
     if rows.dtype.is_integer and same(rows, ops.iota(rows.shape, 1, rows.dtype)):
         return order.astype(rows.dtype)
+    if rows.dtype.is_integer and same(rows[:, ::-1], ops.iota(rows.shape, 1, rows.dtype)):
+        return rows.shape[1] - 1 - order.astype(rows.dtype)
     return ops.take_from_rows(rows, order)
 
 

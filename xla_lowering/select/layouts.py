@@ -42,6 +42,12 @@ def _is_transposed(x: Value, order: Sequence[int] | None = None) -> bool:
     return strides != sorted(strides, reverse=True)
 
 
+def _distinct_bytes(x: Value) -> int:
+    """A reshape may have merged an axis that repeats with another."""
+    behind = _distinct_bytes(x.base) if x.op == "view" else x.nbytes
+    return min(views.unbroadcast(x).nbytes, behind)
+
+
 def _in_order(node: Value, operands: Sequence[Value], order: Sequence[int]) -> Value:
     """`node`, computed on operands that are transposed by `order`."""
     if list(order) == sorted(order):
@@ -106,9 +112,7 @@ def carry(node: Value, users: Users) -> Iterator[Match]:
             return node if operands == node.operands else remake(node, operands)
 
         def copied(order: list[int]) -> int:
-            own = sum(
-                views.unbroadcast(x).nbytes for x in set(operands) if _is_transposed(x, order)
-            )
+            own = sum(_distinct_bytes(x) for x in set(operands) if _is_transposed(x, order))
             # To transpose one result is no worse than to transpose one operand.
             return own + (order != sorted(order)) * max(_exits(node, users) - 1, 0) * node.nbytes
 

@@ -1,6 +1,9 @@
 """Gathers elementwise ops, views, reductions, scans, gathers and scatters into kernels.
 
 words             spells 64-bit integers as pairs of words
+spellings         and some other ops as a kernel can take them
+known_indices     computes small tables of indices now
+partial_gathers   gathers only what a slice keeps
 short_repeats     writes out the broadcasts that would cut rows short
 partial_sums      sums along several axes in stages,
 long_rows         and along a few long rows in chunks
@@ -18,42 +21,35 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xla_lowering.codegen.fusion.contest import Lost, Won, contest, transposes
+from xla_lowering.codegen.fusion.contest import Lost, Won, contest, cramping_gathers, transposes
 from xla_lowering.codegen.fusion.group import Group
+from xla_lowering.codegen.fusion.known_indices import folds
 from xla_lowering.codegen.fusion.long_rows import splits
 from xla_lowering.codegen.fusion.merging import into_nests, separate_steps
 from xla_lowering.codegen.fusion.nest import Nest
+from xla_lowering.codegen.fusion.partial_gathers import shortens
 from xla_lowering.codegen.fusion.partial_sums import stages
 from xla_lowering.codegen.fusion.policy import is_fusible, worth_repeating
 from xla_lowering.codegen.fusion.short_repeats import repeats
+from xla_lowering.codegen.fusion.spellings import respells
 from xla_lowering.codegen.fusion.statements import find_statements
 from xla_lowering.codegen.fusion.words import narrows
 from xla_lowering.codegen.generated import Generated, Noting, Rival
 from xla_lowering.codegen.tiles.cost import goes_scalar
-from xla_lowering.ir import ops
 from xla_lowering.ir.graph import Graph, attribute, remake
 from xla_lowering.ir.rewrite import Pass
-from xla_lowering.ir.value import Rules, Value
+from xla_lowering.ir.value import Value
 from xla_lowering.target.accuracy import MEDIAN_ERROR
-
-_powers = Rules()
-
-
-@_powers("power")
-def _small_power(out: Value, x: Value, exponent: Value) -> Value | None:
-    """Any other would end a kernel."""
-    known = ops.scalar_of(exponent)
-    return x if known == 1 else x * x if known == 2 else None
 
 
 def prepare(graph: Graph) -> Graph:
     """Spells some ops as a kernel can take them."""
-    return Pass(narrows.then(_powers))(graph)
+    return Pass(narrows.then(folds, respells))(graph)
 
 
 def fuse(graph: Graph, rival: Rival, note: Noting) -> Graph:
     fusion = _Fusion(rival, note, functools.partial(is_fusible, rival.target))
-    for finders in (repeats, stages(fusion.takes), splits(rival)):
+    for finders in (shortens, repeats, stages(fusion.takes), splits(rival)):
         graph = Pass(finders=finders)(graph)
     return fusion.run(graph)
 
@@ -119,9 +115,12 @@ class _Fusion:
 
 @functools.lru_cache(1024)
 def _outcome(group: Group, rival: Rival) -> Won | Lost:
-    """A kernel that transposes has smaller tiles, which may cost more than the library's copy."""
+    """A kernel that transposes has smaller tiles, which may cost more than the library's copy.
+
+    So may one that gathers, since its tiles then follow the table's rows.
+    """
     outcome, target = contest(group, rival), rival.target
-    if not (places := transposes(group)):
+    if not (places := cramping_gathers(group, outcome, target.chip) or transposes(group)):
         return outcome
     fusion = _Fusion(rival, lambda _: None, functools.partial(is_fusible, target))
 

@@ -16,9 +16,10 @@ from xla_lowering.codegen.tiles.order import followers
 from xla_lowering.codegen.tiling.positions import Obstacle
 from xla_lowering.ir import views
 from xla_lowering.ir.value import Value
-from xla_lowering.target import Engine
+from xla_lowering.target import Chip, Engine
 
 _FREE = frozenset({"parameter", "constant", "view", "bitcast", "iota"})
+_CRAMPED = 8
 _MOST_IN_A_CALL = 8  # No operator does the work of more ops.
 
 
@@ -80,6 +81,14 @@ def _suspects(group: Group) -> tuple[int, ...]:
 def _only_repeats(x: Value) -> bool:
     distinct = views.unbroadcast(x)
     return x.op == "view" and distinct.size == x.base.size and distinct.layout.is_dense
+
+
+def cramping_gathers(group: Group, outcome: Won | Lost, chip: Chip) -> tuple[int, ...]:
+    """Returns the places of its gathers, if the kernel mostly waits on short runs."""
+    if isinstance(outcome, Lost):
+        return ()
+    is_cramped = chip.access(outcome.work) > _CRAMPED * max(chip.traffic(outcome.work), chip.launch)
+    return tuple(i for i, x in enumerate(group.graph.nodes) if is_cramped and x.op == "take")
 
 
 def transposes(group: Group) -> tuple[int, ...]:

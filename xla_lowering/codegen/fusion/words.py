@@ -135,34 +135,36 @@ def order(out: Value, a: Value, b: Value) -> Value | None:
     return ops.select(x.high.eq(y.high), ops.apply(out.op, x.low, y.low), x.high < y.high)
 
 
-def _counting(x: Value, depth: int = 0) -> Layout | None:
+def counting_of(x: Value, depth: int = 14) -> Layout | None:
     """Returns `x` as a view of the whole numbers, if it is a sum of multiples of positions."""
     if x.op == "iota":
         return x.layout
-    if depth > _DEEPEST or x.dtype not in (I32, U32):
+    if not depth or x.dtype not in (I32, U32):
         return None
-    if x.op in ("convert", "bitcast"):
-        return _counting(x.operands[0], depth + 1)
-    if x.op not in ("view", "add", "multiply"):
+    if (number := ops.scalar_of(x)) is not None:
+        return Layout(x.shape, (0,) * x.rank, int(number))
+    if x.op not in ("convert", "bitcast", "view", "add", "multiply"):
         return None
-    if not (first := _counting(x.operands[0], depth + 1)):
-        return None
+    first = counting_of(x.operands[0], depth - 1)
+    if not first or x.op in ("convert", "bitcast"):
+        return first
     if x.op == "view":
         return layouts.compose(x.layout, first)
-    if x.op == "multiply":
-        factor = ops.scalar_of(x.operands[1])
-        scaled = factor and Layout(x.shape, tuple(int(factor) * n for n in first.strides))
-        return scaled if factor and not first.offset else None
-    second = _counting(x.operands[1], depth + 1)
-    if not second or first.offset or second.offset:
+    if not (second := counting_of(x.operands[1], depth - 1)):
         return None
-    return Layout(x.shape, tuple(map(sum, zip(first.strides, second.strides))))
+    if x.op == "add":
+        strides = tuple(map(sum, zip(first.strides, second.strides)))
+        return Layout(x.shape, strides, first.offset + second.offset)
+    if any(second.strides):
+        first, second = second, first
+    scaled = tuple(second.offset * stride for stride in first.strides)
+    return None if any(second.strides) else Layout(x.shape, scaled, first.offset * second.offset)
 
 
 @narrows("add")
 def one_count(out: Value, a: Value, b: Value) -> Value | None:
     """A row-major position is one count, however many axes it was put together from."""
-    counting = _counting(out) if out.rank > 1 and out.size <= I32.highest else None
+    counting = counting_of(out) if out.rank > 1 and out.size <= I32.highest else None
     if not counting or not counting.is_dense:
         return None
     return ops.iota([out.size], 0, out.dtype).reshape(*out.shape)

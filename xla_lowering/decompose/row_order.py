@@ -136,6 +136,33 @@ def sort_indices(rows: Value, limit: int) -> tuple[Value, Value]:
     return (values.bitcast(I32) - first).astype(rows.dtype), order
 
 
+def _block_of(count: int) -> int:
+    return 1 << count.bit_length() // 2
+
+
+def is_quick_to_search(count: int, limit: int) -> bool:
+    """Whether to `search` so many indices costs far less than to address each."""
+    return _CHEAP_TO_SORT < count <= I32.highest // 2 and limit * _block_of(count) <= 8 * count
+
+
+def search(ascending: Value, limit: int) -> Value:
+    """Returns how many of the indices are at most each number below `limit`.
+
+    The blocks' last elements tell which block has the boundary, and only that one is counted.
+    """
+    size, numbers = _block_of(ascending.size), ops.iota([limit, 1], 0)
+    padded = ops.pad(ascending.astype(I32), limit, [(0, -ascending.size % size, 0)])
+    blocks = padded.reshape(-1, size)
+
+    def at_most(rows: Value) -> Value:
+        return ops.reduce((rows <= numbers).astype(I32), "add", [1])
+
+    block = ops.minimum(
+        at_most(ops.reinterpret(blocks[:, -1], I32, blocks.shape[:1])), blocks.shape[0] - 1
+    )
+    return block * size + at_most(ops.take(blocks, block, 0))
+
+
 def permute(rows: Value, order: Value) -> Value:
     """From each row, the elements at the positions in that row of `order`."""
     if rows.dtype.acl is None:

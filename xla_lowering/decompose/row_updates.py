@@ -21,6 +21,7 @@ Combine = Callable[..., Sequence[Value]]
 _FEW = 256  # So many indices are cheaper to compare in pairs than to sort.
 _CHEAP_TO_MASK = 1 << 17  # Elements. A pass over these costs less than a few more launches.
 _BATCH = 1024
+_SHORT_ROW = 16  # Elements.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +72,28 @@ def add(x: Value, rows: Rows, updates: Value) -> Value:
 
 def assign(x: Value, rows: Rows, updates: Value) -> Value:
     """Where rows repeat, any one of their updates wins."""
-    return _dropping(_put, x, rows, updates)
+    count = rows.index.size
+    if ops.scalar_of(rows.kept) or not (_FEW < count < x.shape[1] and has_short_rows(x)):
+        return _dropping(_put, x, rows, updates)
+    # Each dropped update becomes a copy of a kept one, or else writes what is there already.
+    first = ops.arg_reduce(rows.kept, "maximum", 0).reshape(1)
+    row, is_any = ops.take(rows.index, first, 0), ops.take(rows.kept, first, 0)
+    harmless = ops.select(is_any, ops.take(updates, first, 1), ops.take(x, row, 1))
+    index = ops.select(rows.kept, rows.index, row)
+    return _put(x, index, ops.select(rows.kept[:, None], updates, harmless))
+
+
+def has_short_rows(x: Value) -> bool:
+    """Whether a row costs more to address than to move."""
+    return x.shape[0] * x.shape[2] <= _SHORT_ROW
+
+
+def assign_last(x: Value, rows: Rows, updates: Value) -> Value:
+    """Each row finds the last of its updates by an atomic maximum, and gathers it."""
+    turns = ops.select(rows.kept, ops.iota(rows.index.shape, 0), -1).reshape(1, -1, 1)
+    none = ops.full((1, x.shape[1], 1), -1, I32)
+    last = make("index_max", [none, rows.index, turns], *none.type)
+    return ops.select(last < 0, x, ops.take(updates, ops.maximum(last, 0).reshape(-1), 1))
 
 
 def _marked(rows: Rows, length: int) -> Value:
@@ -140,7 +162,12 @@ def update_associatively(
     length = xs[0].shape[1]
     index, order = _sorted(rows, length)
     totals = _scan_runs(index, [ops.take(each, order, 1) for each in updates], combine)
-    return update_distinct(xs, _ends_of_runs(index, length), totals, combine)
+    if not row_order.is_quick_to_search(index.size, length):
+        return update_distinct(xs, _ends_of_runs(index, length), totals, combine)
+    last = ops.maximum(row_order.search(index, length) - 1, 0)
+    is_updated = ops.take(index, last, 0).eq(ops.iota([length], 0, index.dtype))[:, None]
+    new = combine(*xs, *(ops.take(ops.reinterpret(each, *each.type), last, 1) for each in totals))
+    return [ops.select(is_updated, a, b) for a, b in zip(new, xs)]
 
 
 def keep_extreme(kind: str, x: Value, rows: Rows, updates: Value) -> Value:

@@ -37,9 +37,11 @@ def greatest(x: Value, depth: int = 10) -> int | None:
         high, raised = _number_and_other(x)
         low = _number_and_other(raised.base)[0] if raised.base.op == "maximum" else -1
         return high if min(low, high) >= 0 else None
+    if x.op == "convert" and x.operands[0].dtype is BOOL:
+        return 1
     if x.op == "result":
         return _greatest_result(x.operands[0], x.attrs["index"], depth - 1)
-    if x.op not in (*_MOVING, "add", "multiply", "divide", "remainder"):
+    if x.op not in (*_MOVING, "add", "multiply", "divide", "remainder", "scan"):
         return None
     if (bound := greatest(x.operands[0], depth - 1)) is None:
         return None
@@ -47,6 +49,10 @@ def greatest(x: Value, depth: int = 10) -> int | None:
         if (other := greatest(x.operands[1], depth - 1)) is None:
             return None
         bound = bound + other if x.op == "add" else max(bound * other, bound, other)
+    elif x.op == "scan":
+        if x.attrs["kind"] != "add":
+            return None
+        bound *= x.shape[x.attrs["axis"]]
     elif x.op in ("divide", "remainder"):
         if (divisor := int(ops.scalar_of(x.operands[1]) or 0)) < 1:
             return None
@@ -55,6 +61,8 @@ def greatest(x: Value, depth: int = 10) -> int | None:
 
 
 def _counted_in(dtype: DType, x: Value) -> Value:
+    if x.dtype is BOOL:
+        return x.astype(dtype)
     if x.op == "view":
         return views.strided(_counted_in(dtype, x.base), *x.layout)
     if x.op in ("add", "multiply"):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from xla_lowering.decompose.bodies import bound
-from xla_lowering.decompose.row_updates import Rows, add_masked, keep_extreme
+from xla_lowering.decompose.row_updates import Rows, add_masked, assign_last, keep_extreme
 from xla_lowering.decompose.scatter import by_rows
 from xla_lowering.ir import ops
+from xla_lowering.ir.attributes import Indexing
 from xla_lowering.ir.dtypes import F32, HALVES, I32
 from xla_lowering.ir.graph import monoid_of
 from xla_lowering.ir.value import Value
@@ -19,13 +21,24 @@ from xla_lowering.target import Target
 from xla_lowering.target.access import BLOCK_BYTES
 from xla_lowering.target.descriptor import WIDE_UNSIGNED
 
+_FEWEST_UPDATES = 4096
+_LONGEST_ROW = 16
+
+
+def _is_crowded(x: Value, updates: Value, *, indexing: Indexing, unique: bool, **_: Any) -> bool:
+    """Whether so many of its short rows get updates that all may as well be gathered."""
+    row = math.prod(updates.shape[axis] for axis in indexing.offset_dims)
+    is_many = max(x.size // 2, _FEWEST_UPDATES * row) <= updates.size <= I32.highest
+    return is_many and row <= _LONGEST_ROW and not unique and updates.base.size > row
+
 
 @offers.asking("scatter")
 def atomic(
     target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any
 ) -> Value | None:
     """Inside a kernel, it costs nothing to mask the updates that are dropped."""
-    kind, dtype = monoid_of(bound(attrs["regions"][0], captures)), operands[1].dtype
+    body, (_, x, *_, updates) = bound(attrs["regions"][0], captures), operands
+    kind, dtype = monoid_of(body), x.dtype
     fits = dtype.acl is not None and dtype.bits <= 32
     if not target.fuses or not fits:
         return None
@@ -33,6 +46,8 @@ def atomic(
         combine: Callable[[Value, Rows, Value], Value] = add_masked
     elif kind in ("maximum", "minimum") and not attrs["unique"]:
         combine = functools.partial(keep_extreme, kind)
+    elif body.results == body.parameters[1:] and _is_crowded(x, updates, **attrs):
+        combine = assign_last
     else:
         return None
     update = lambda _, xs, rows, updates, __: [combine(xs[0], rows, updates[0])]

@@ -14,6 +14,7 @@ from xla_lowering.codegen.fusion.policy import may_hold
 from xla_lowering.codegen.generated import Noting, Rival
 from xla_lowering.codegen.pallas import Pallas
 from xla_lowering.codegen.recurrences import Recurrences
+from xla_lowering.codegen.recurrences.fission import splits_loops
 from xla_lowering.collectives.buckets import buckets
 from xla_lowering.collectives.narrowing import narrowings
 from xla_lowering.collectives.prefetch import prefetches
@@ -125,12 +126,13 @@ def _fuse(graph: Graph, options: Options, note: Noting) -> Graph:
     def in_groups(graph: Graph, note: Noting = lambda _: None) -> Graph:
         return fusion.fuse(select.absorb_biases(graph, options.target), rival, note)
 
-    def seconds(part: Graph) -> float:
-        return select.library_seconds(options.target, in_groups(part))
+    def seconds(part: Graph, launch: float | None = None) -> float:
+        return select.library_seconds(options.target, in_groups(part), launch)
 
     try:
-        prepared = open_pools(fusion.prepare(graph), seconds)
-        return in_groups(Recurrences(rival, in_groups)(prepared), note)
+        prepared = open_pools(Pass(splits_loops)(fusion.prepare(graph)), seconds)
+        with_loops = Recurrences(rival, in_groups)(prepared)
+        return in_groups(with_loops, note)
     except Exception as error:
         if options.verifies:
             raise

@@ -1,5 +1,7 @@
 """A loop whose state fits on the chip runs inside one kernel.
 
+fission    what need not be in it at all,
+all_trips  and how that is computed instead
 batches    the parts of its state that do not meet, and so can go to different cores
 on_chip    its body, on arrays that are whole tiles
 writer     the kernel

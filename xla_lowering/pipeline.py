@@ -43,6 +43,7 @@ from xla_lowering.recognise import Judge, recognise
 from xla_lowering.reference import verify_formula
 from xla_lowering.report import Report
 from xla_lowering.select.host import move_to_host
+from xla_lowering.select.lanes import batch_on_lanes
 from xla_lowering.select.layouts import arrange
 from xla_lowering.select.pooling_kernels import open_pools
 from xla_lowering.select.weights import WeightsInPlace
@@ -132,7 +133,7 @@ def _fuse(graph: Graph, options: Options, note: Noting) -> Graph:
     try:
         prepared = open_pools(Pass(splits_loops)(fusion.prepare(graph)), seconds)
         with_loops = Recurrences(rival, in_groups)(prepared)
-        return in_groups(with_loops, note)
+        return in_groups(batch_on_lanes(with_loops, partial(seconds, launch=0)), note)
     except Exception as error:
         if options.verifies:
             raise

@@ -21,6 +21,8 @@ from xla_lowering.plan.overlap import overlap
 from xla_lowering.plan.schedule import Owner, bytes_of, in_place_pairs, owner_of, schedule
 from xla_lowering.target import Target
 
+_CHEAP_TO_COPY = 1 << 18  # Bytes.
+
 
 class Setting(NamedTuple):
     target: Target
@@ -276,4 +278,7 @@ def _plan_regions(step: Value, setting: Setting) -> list[Plan]:
     *test, body = step.attrs["regions"]
     carries = dict(in_place_pairs(step))
     whole = [i for i in carries if not step.attrs["slices"][i]] if (trips_of(step) or 0) > 1 else []
+    if "repeat" in body.ops and not any(step.attrs.get("slices", ())):
+        # The inner loop can replay as a graph only if its addresses are the same on every trip.
+        whole = [i for i in whole if body.results[i].nbytes > _CHEAP_TO_COPY]
     return [*(Plan(region, {}, setting) for region in test), Plan(body, carries, setting, whole)]

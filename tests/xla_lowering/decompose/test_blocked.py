@@ -157,3 +157,4 @@ def test_single_precision_stays_on_the_fast_cores(shape, dtype):
     a = jax.ShapeDtypeStruct(shape, dtype)
     report = jax_npu.explain(lambda a: (cholesky(a), forward(a, a), linalg.lu(a)), a)
     assert not report.ai_cpu_ops and not report.host_ops
+    assert report.launch_seconds < report.device_seconds + 1e-3  # Its loops replay as graphs.

@@ -61,7 +61,7 @@ def _factorise(a: Value, start: Value, widest: int) -> list[Value]:
         panel, swaps, order = _factorise(blocks.take(a, i, width, 2), top, widest)
         a = blocks.put(_take_rows(a, order), i, panel, 2)
         own = top + ops.iota([width], 0)
-        below, beyond = row_index(a) >= top + width, column_index(a) >= (i + 1) * width
+        below, beyond = row_index(a) >= top + width, column_index(a) >= i * width + width
         before = ops.take(a, own, 1)
         u = triangular.solve(ops.take(panel, own, 1), before, lower=True, unit_diagonal=True)
         a = ops.put(a, own, ops.select(beyond, u, before), 1)

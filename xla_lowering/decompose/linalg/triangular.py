@@ -37,7 +37,7 @@ def solve(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Va
         panel = blocks.take(a, i, width, 2)
         corner, rest = (blocks.take(each, i, width, 1) for each in (panel, x))
         solved = solve(corner, rest, lower=lower, unit_diagonal=unit_diagonal)
-        is_later = rows >= (i + 1) * width if lower else rows < i * width
+        is_later = rows >= i * width + width if lower else rows < i * width
         x = ops.select(is_later, x - matrices.product(panel, solved), x)
         return [blocks.put(x, i, solved, 1)]
 

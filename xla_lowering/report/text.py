@@ -113,7 +113,7 @@ def caveats(totals: Totals) -> Iterator[str]:
     if any(isinstance(step, program.Download) for step in steps):
         yield "Decoding stops at the end of each sequence. These figures are those of full caches."
     if any(isinstance(step, program.Host) for step in steps):
-        yield "The time that Python takes in a host step or a callback is left out."
+        yield "The time of Python in a host step or a callback is left out, unless it calls LAPACK."
 
 
 def _has_unknown_trips(step: program.Step) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,15 +70,23 @@ def _qr() -> Workload:
     return Workload(jnp.linalg.qr, (normal(2500, 1500),), tolerance=1e-4)
 
 
-def _eigh(a: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Vectors are not unique, so here and in the SVD they are multiplied out again."""
-    w, v = jnp.linalg.eigh(a)
-    return w, v * w[..., None, :] @ v.mT
+def _eigh(*shape: int) -> Workload:
+    """Vectors are not unique, so here and in the SVD they are compared by their product."""
+
+    def comparable(result: Any) -> tuple[np.ndarray, np.ndarray]:
+        w, v = map(np.asarray, result)
+        return w, v * w[..., None, :] @ v.swapaxes(-1, -2)
+
+    args = (_well_conditioned(*shape),)
+    return Workload(jnp.linalg.eigh, args, tolerance=1e-4, comparable=comparable)
 
 
-def _svd(a: jax.Array) -> tuple[jax.Array, jax.Array]:
-    u, s, vt = jnp.linalg.svd(a)
-    return s, u * s @ vt
+def _svd() -> Workload:
+    def comparable(result: Any) -> tuple[np.ndarray, np.ndarray]:
+        u, s, vt = map(np.asarray, result)
+        return s, u * s @ vt
+
+    return Workload(jnp.linalg.svd, (normal(1000, 1000),), tolerance=1e-4, comparable=comparable)
 
 
 _LARGE = 3000, 3000
@@ -91,10 +99,10 @@ ROWS = {
     "Cholesky, 3,000": Row(_on_a_matrix(jnp.linalg.cholesky, _LARGE), 25e-3),
     "solve, 3,000": Row(_on_a_matrix(jnp.linalg.solve, _LARGE, _LARGE[:1]), 60e-3),
     "QR, 2,500 by 1,500": Row(_qr, 100e-3),
-    "eigh, 1,000": Row(_on_a_matrix(_eigh, (1000, 1000)), 400e-3),
-    "svd, 1,000": Row(lambda: Workload(_svd, (normal(1000, 1000),), tolerance=1e-4), 500e-3),
+    "eigh, 1,000": Row(partial(_eigh, 1000, 1000), 400e-3),
+    "svd, 1,000": Row(_svd, 500e-3),
     "8,192 inverses of 4x4": Row(_on_a_matrix(jnp.linalg.inv, (8192, 4, 4)), 0.1e-3),
-    "8,192 eigh of 3x3": Row(_on_a_matrix(_eigh, (8192, 3, 3)), 0.3e-3),
+    "8,192 eigh of 3x3": Row(partial(_eigh, 8192, 3, 3), 0.3e-3),
     "periodic forces, 6,400 atoms": Row(_periodic_forces, 2e-3),
 }
 

@@ -122,7 +122,7 @@ def measure(build: Builder, rivals: tuple[str, ...] = (NPU, XLA, TORCH)) -> Meas
     calls = 3 if workload.stateful else 1
     results = {rival: [run() for _ in range(calls)][-1] for rival, run in runs.items()}
     for rival, result in results.items():
-        check(rival, result, results[XLA], workload.tolerance)
+        check(rival, *map(workload.comparable, (result, results[XLA])), workload.tolerance)
     return Measurement(timing.race(runs), costs)
 
 

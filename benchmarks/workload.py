@@ -19,6 +19,8 @@ class Workload:
     """`fn` returns (state, result). The state is donated, and is the next call's first argument."""
     tolerance: float = 1e-5
     """The largest error in a result, as a share of its largest element."""
+    comparable: Callable[[Any], Any] = lambda result: result
+    """What is compared in place of a result that is not unique. It is not timed."""
 
 
 Builder = Callable[[], Workload]

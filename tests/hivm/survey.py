@@ -19,7 +19,16 @@ sys.path += [str(ROOT), str(ROOT / "tests")]
 from support.card_kernels import assert_no_scalar_loop, program  # noqa: E402
 
 import jax_npu  # noqa: E402
-from benchmarks import fusion, kernels, language_models, models, operators, plans, programs  # noqa: E402
+from benchmarks import (  # noqa: E402
+    fusion,
+    kernels,
+    language_models,
+    linalg,
+    models,
+    operators,
+    plans,
+    programs,
+)
 from xla_lowering import pipeline  # noqa: E402
 from xla_lowering.codegen.binary import Binary  # noqa: E402
 from xla_lowering.codegen.bisheng.bishengir import Bishengir  # noqa: E402
@@ -36,7 +45,8 @@ def benchmarks():
         yield name, build()
     for name, function in kernels.FUNCTIONS.items():
         yield name, function.plan
-    for name, build in (programs.PROGRAMS | operators.BASIC | operators.COMPOUND).items():
+    solvers = {name: row.build for name, row in linalg.ROWS.items()}
+    for name, build in (programs.PROGRAMS | operators.BASIC | operators.COMPOUND | solvers).items():
         workload = build()
         yield name, (workload.fn, *workload.args)
 

@@ -92,8 +92,13 @@ def assign_last(x: Value, rows: Rows, updates: Value) -> Value:
     """Each row finds the last of its updates by an atomic maximum, and gathers it."""
     turns = ops.select(rows.kept, ops.iota(rows.index.shape, 0), -1).reshape(1, -1, 1)
     none = ops.full((1, x.shape[1], 1), -1, I32)
-    last = make("index_max", [none, rows.index, turns], *none.type)
-    return ops.select(last < 0, x, ops.take(updates, ops.maximum(last, 0).reshape(-1), 1))
+    return assign_from(x, make("index_max", [none, rows.index, turns], *none.type), updates)
+
+
+def assign_from(x: Value, last: Value, updates: Value) -> Value:
+    """`last` has the position of each row's update, or -1."""
+    taken = ops.take(updates, ops.maximum(last, 0).reshape(-1), 1)
+    return ops.select(last.reshape(1, -1, 1) < 0, x, taken)
 
 
 def _marked(rows: Rows, length: int) -> Value:

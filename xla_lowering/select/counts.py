@@ -14,35 +14,15 @@ from xla_lowering.decompose.bodies import bound
 from xla_lowering.decompose.row_updates import Rows
 from xla_lowering.decompose.scatter import by_rows
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import BOOL, F32, F64, I32
+from xla_lowering.ir.dtypes import F32, F64, I32
 from xla_lowering.ir.graph import monoid_of
 from xla_lowering.ir.value import Value, bundle
+from xla_lowering.select import running_counts
 from xla_lowering.select.tables import offers
-
-_FEWEST_TO_SORT = 1 << 16
-
-
-def _counted_mask(indices: Value) -> Value | None:
-    """Returns the mask whose running count the indices are, as in `nonzero`."""
-    scan = indices.base
-    if scan.op != "scan" or scan.size != indices.size or not indices.layout.is_dense:
-        return None
-    (ones,), is_whole = scan.operands, scan.shape[scan.attrs["axis"]] == scan.size
-    is_sum = scan.attrs["kind"] == "add" and not scan.attrs["reverse"]
-    if not (is_whole and is_sum and scan.size <= scan.dtype.highest and ones.op == "convert"):
-        return None
-    return ones.operands[0].reshape(-1) if ones.operands[0].dtype is BOOL else None
 
 
 def _differences(totals: Value) -> Value:
     return totals - ops.pad(totals, 0, [(1, -1, 0)])
-
-
-def _of_a_mask(mask: Value, length: int) -> Value:
-    """Each count lasts until the next true element."""
-    positions = ops.select(mask, ops.iota(mask.shape, 0), mask.size)
-    ascending = row_order.sort_indices(positions[None], mask.size)[0][0]
-    return _differences(ops.pad(ascending, mask.size, [(0, length - mask.size, 0)]))
 
 
 def _by_sorting(rows: Rows, length: int) -> Value:
@@ -72,9 +52,11 @@ def tally(out: Value, captures: Value, *operands: Value, **attrs: Any) -> Value 
         total = x + counts.astype(x.dtype) * ops.constant(step, x.dtype)
         return ops.select(counts > 0, total, x) if x.dtype.is_float else total
 
-    is_many, is_plain = count >= _FEWEST_TO_SORT, x.rank == len(indexing.start_index_map) == 1
-    if is_many and is_plain and (mask := _counted_mask(indices)) is not None:
-        return bundle([added(x, _of_a_mask(mask, x.size))])
+    is_many = count >= running_counts.FEWEST_TO_SORT
+    is_plain = x.rank == len(indexing.start_index_map) == 1
+    if is_many and is_plain and (mask := running_counts.counted_mask(indices)) is not None:
+        # Each count lasts until the next true element.
+        return bundle([added(x, _differences(running_counts.true_positions(mask, x.size)))])
     if is_many and row_order.is_quick_to_search(count, x.size):
         counts_of = _by_sorting
     elif x.dtype.bits == 64 and x.dtype.is_integer and x.size <= 64 * max(count, 1024):

@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from xla_lowering.decompose import row_updates
 from xla_lowering.decompose.bodies import bound
-from xla_lowering.decompose.row_updates import Rows, add_masked, assign_last, keep_extreme
+from xla_lowering.decompose.row_updates import Rows, add_masked, keep_extreme
 from xla_lowering.decompose.scatter import by_rows
 from xla_lowering.ir import ops
 from xla_lowering.ir.attributes import Indexing
@@ -16,6 +17,7 @@ from xla_lowering.ir.dtypes import F32, HALVES, I32
 from xla_lowering.ir.graph import monoid_of
 from xla_lowering.ir.value import Value
 from xla_lowering.select.library import In, as_signed, call, scalar
+from xla_lowering.select.running_counts import last_to_assign
 from xla_lowering.select.tables import offers, selects
 from xla_lowering.target import Target
 from xla_lowering.target.access import BLOCK_BYTES
@@ -32,12 +34,23 @@ def _is_crowded(x: Value, updates: Value, *, indexing: Indexing, unique: bool, *
     return is_many and row <= _LONGEST_ROW and not unique and updates.base.size > row
 
 
+def _assigning(x: Value, indices: Value, indexing: Indexing) -> Callable[..., Value]:
+    def assign(array: Value, rows: Rows, updates: Value) -> Value:
+        is_by_rows = indexing.start_index_map == indexing.collapsed_slice_dims == (0,)
+        is_plain = is_by_rows and (array.shape[1], rows.index.size) == (x.shape[0], indices.size)
+        if is_plain and (last := last_to_assign(indices, x.shape[0])) is not None:
+            return row_updates.assign_from(array, last, updates)
+        return row_updates.assign_last(array, rows, updates)
+
+    return assign
+
+
 @offers.asking("scatter")
 def atomic(
     target: Target, out: Value, captures: Value, *operands: Value, **attrs: Any
 ) -> Value | None:
     """Inside a kernel, it costs nothing to mask the updates that are dropped."""
-    body, (_, x, *_, updates) = bound(attrs["regions"][0], captures), operands
+    body, (indices, x, *_, updates) = bound(attrs["regions"][0], captures), operands
     kind, dtype = monoid_of(body), x.dtype
     fits = dtype.acl is not None and dtype.bits <= 32
     if not target.fuses or not fits:
@@ -47,7 +60,7 @@ def atomic(
     elif kind in ("maximum", "minimum") and not attrs["unique"]:
         combine = functools.partial(keep_extreme, kind)
     elif body.results == body.parameters[1:] and _is_crowded(x, updates, **attrs):
-        combine = assign_last
+        combine = _assigning(x, indices, attrs["indexing"])
     else:
         return None
     update = lambda _, xs, rows, updates, __: [combine(xs[0], rows, updates[0])]

@@ -9,7 +9,7 @@ from support import check, random
 from support.indexing import DTYPES, awkward, check_exactly, indices, pick, plan
 
 from xla_lowering.decompose import row_order
-from xla_lowering.select import counts, scatter
+from xla_lowering.select import running_counts, scatter
 
 MANY = 70_001
 
@@ -80,7 +80,7 @@ def test_counts_in_64_bits(fusion, x64, count):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_any_scatter_of_short_rows(fusion, monkeypatch, seed):
-    monkeypatch.setattr(counts, "_FEWEST_TO_SORT", 1)
+    monkeypatch.setattr(running_counts, "FEWEST_TO_SORT", 1)
     monkeypatch.setattr(scatter, "_FEWEST_UPDATES", 1)
     monkeypatch.setattr(row_order, "_CHEAP_TO_SORT", 1)
     rng = np.random.default_rng(seed)
@@ -106,3 +106,43 @@ def test_a_count_of_truths_is_narrowed_as_truths(fusion, x64):
         return (either.astype("int64") * 3 + jnp.arange(i.size)).astype("int32")
 
     check(fn, indices(50, 20))
+
+
+def count_of(mask, **how):
+    return jnp.cumsum(mask, **how).reshape(mask.shape)
+
+
+COMPACTIONS = {
+    "to the last row": lambda m: jnp.where(m, count_of(m) - 1, -1),
+    "to a row that is used": lambda m: jnp.where(m, count_of(m) - 1, 3),
+    "dropped": lambda m: jnp.where(~m, 10**6, count_of(m) - m),
+    "from the second row": lambda m: count_of(m) * m,
+    "unsigned": lambda m: jnp.where(m, count_of(m, dtype="uint32"), 0),
+}
+OTHER_ASSIGNMENTS = {
+    "no spare row": lambda m: count_of(m) - 1,
+    "the false ones": lambda m: jnp.where(m, 0, count_of(m)),
+    "another mask": lambda m: jnp.where(m[::-1], count_of(m) - 1, -1),
+    "two counts": lambda m: jnp.where(m, count_of(m) + count_of(~m) - 1, -1),
+    "an index that is negative at first": lambda m: jnp.where(m, count_of(m) - 2, -1),
+    "every other row": lambda m: jnp.where(m, 2 * count_of(m) - 1, -1),
+    "squares": lambda m: jnp.where(m, count_of(m) * count_of(m), -1),
+    "a count of each row": lambda m: jnp.where(m, jnp.cumsum(m, 1) - 1, -1),
+    "a count by columns": lambda m: jnp.where(m, count_of(m.T).T - 1, -1),
+    "a count that wraps": lambda m: jnp.where(m, count_of(m).astype("int8").astype(int), 0),
+    "a count that rounds": lambda m: jnp.where(m, count_of(m).astype("bfloat16").astype(int), 0),
+    "a truth": lambda m: jnp.where(m, count_of(m).astype(bool).astype(int), 0),
+}
+
+
+@pytest.mark.parametrize("name", COMPACTIONS | OTHER_ASSIGNMENTS)
+def test_compaction(fused, monkeypatch, name):
+    monkeypatch.setattr(running_counts, "FEWEST_TO_SORT", 1)
+    monkeypatch.setattr(scatter, "_FEWEST_UPDATES", 1)
+    rng, index = np.random.default_rng(len(name)), (COMPACTIONS | OTHER_ASSIGNMENTS)[name]
+    length, row, dtype = pick(rng, 50, 600, 700), pick(rng, (), (3,)), pick(rng, *DTYPES)
+    x, y = awkward((length, *row), dtype), awkward((2, 300, *row), dtype, seed=1)
+    fn = lambda x, mask, y: x.at[index(mask)].set(y)
+    for share in (0, 0.02, 0.7, 1):
+        check_exactly(fn, x, mask := rng.random((2, 300)) < share, y)
+    assert ("aclnnSort" in plan(fn, x, mask, y).kernels) is (name in COMPACTIONS)

@@ -13,7 +13,7 @@ from xla_lowering.decompose.linalg.matrices import (
     row_index,
     transpose,
 )
-from xla_lowering.decompose.linalg.reflectors import ON_CHIP, panels, reflector, total
+from xla_lowering.decompose.linalg.reflectors import ON_CHIP, long_total, panels, reflector, total
 from xla_lowering.ir import control, ops, views
 from xla_lowering.ir.value import Value
 
@@ -41,7 +41,7 @@ class _Eager(NamedTuple):
         return transpose(total(self.a * x, 2))
 
     def transposed_times(self, x: Value) -> Value:
-        return total(self.a * transpose(x), 1)
+        return long_total(self.a * transpose(x), 1)
 
     def minus(self, x: Value, y: Value) -> _Eager:
         """Returns A - xyᵀ."""

@@ -53,7 +53,7 @@ def _scaled(d: Value, e: Value) -> tuple[Value, Value, Value, Value]:
     """Returns their unit, and as rows in that unit: d, the e after each place, and that before."""
     zero = ops.full((d.shape[0], 1), 0, F32)
     after, before = ops.concatenate([e, zero], 1), ops.concatenate([zero, e], 1)
-    unit = secular.power_of_two(ops.reduce(ops.maximum(abs(d), abs(after)), "maximum", [1]))
+    unit = matrices.power_of_two(ops.reduce(ops.maximum(abs(d), abs(after)), "maximum", [1]))
     d, after, before = ((x / unit[:, None] * secular.SCALE)[:, None] for x in (d, after, before))
     return unit[:, None], d, after, before
 

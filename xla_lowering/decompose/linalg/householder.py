@@ -19,6 +19,8 @@ from xla_lowering.decompose.linalg.matrices import (
 from xla_lowering.decompose.linalg.reflectors import (
     ON_CHIP,
     PANEL_WIDTH,
+    long_total,
+    panel_width,
     panels,
     reflect,
     reflect_by_all,
@@ -33,8 +35,9 @@ from xla_lowering.ir.value import Value
 def _clear_row(rows: Value, j: Value, at: Value) -> list[Value]:
     """Packs the row `j` after the position `at`, and reflects the later rows. It returns τ too."""
     h, index = reflector(ops.take(rows, j[None], 1), at), row_index(rows)
-    # A τ of 0 leaves even an infinity as it is.
-    reflected = ops.select((index > j) & h.tau.ne(0), reflect(rows, h.v, conjugate(h.tau)), rows)
+    # A τ of 0 leaves even an infinity as it is, and a τ of NaN leaves what is finished.
+    is_changed = (index > j) & h.tau.ne(0) & (column_index(rows) >= at)
+    reflected = ops.select(is_changed, reflect(rows, h.v, conjugate(h.tau)), rows)
     return [ops.select(index.eq(j), h.packed, reflected), h.tau[:, 0, 0]]
 
 
@@ -45,6 +48,17 @@ def _factorise_panel(rows: Value, count: int, first: Value | int = 0) -> list[Va
     return [rows, taus.transpose([1, 0])]
 
 
+def _finite(vs: Value, taus: Value) -> tuple[Value, Value, Value]:
+    """Returns the reflectors with I for each that is not finite, and the number of the first such.
+
+    In a panel, it would spoil what the earlier ones have finished.
+    """
+    is_finite = ops.apply("is_finite", matrices.taxicab(taus))
+    numbers = ops.select(is_finite, dtypes.I32.highest, ops.iota(taus.shape, 1))
+    first = ops.reduce(numbers, "minimum", [1])[:, None, None]
+    return ops.select(is_finite[..., None], vs, 0), ops.select(is_finite, taus, 0), first
+
+
 def _factorise(rows: Value) -> list[Value]:
     """`geqrf` on the transpose. The cube applies each panel's reflectors to the later rows."""
     batch, n, m = rows.shape
@@ -53,15 +67,19 @@ def _factorise(rows: Value) -> list[Value]:
         return [rows, ops.full((batch, k), 0, rows.dtype)]
     if n <= PANEL_WIDTH or m * n <= ON_CHIP:
         return _factorise_panel(rows, k)
-    count, width = panels(k, PANEL_WIDTH)
+    count, width = panels(k, panel_width(rows))
     rows = matrices.padded(rows, max(n, count * width), m)
 
     def by_panel(i: Value, rows: Value, taus: Value) -> list[Value]:
         first = i * width
         own = first + ops.iota([width], 0)
         panel, own_taus = _factorise_panel(ops.take(rows, own, 1), width, first)
-        reflected = reflect_by_all(rows, unpacked(panel, first), own_taus, adjoint=True)
-        rows = ops.select(row_index(rows) >= first, reflected, rows)
+        vs, finite_taus, spoilt = _finite(unpacked(panel, first), own_taus)
+        reflected = reflect_by_all(rows, vs, finite_taus, adjoint=True)
+        reflected = ops.select(column_index(rows) - first < spoilt, reflected, math.nan)
+        rows = ops.select(
+            (row_index(rows) >= first) & (column_index(rows) >= first), reflected, rows
+        )
         return [ops.put(rows, own, panel, 1), ops.put(taus, own, own_taus, 1)]
 
     rows, taus = repeat(count, by_panel, [rows, ops.full((batch, count * width), 0, rows.dtype)])
@@ -124,7 +142,7 @@ def hessenberg(a: Value) -> list[Value]:
     def step(j: Value, rows: Value) -> list[Value]:
         rows, tau = _clear_row(rows, j, j + 1)
         v = transpose(unpacked(ops.take(rows, j[None], 1), j + 1))
-        return [rows - conjugate(v) * (tau[:, None, None] * total(v * rows, 1)), tau]
+        return [rows - conjugate(v) * (tau[:, None, None] * long_total(v * rows, 1)), tau]
 
     rows, taus = control.scan(step, [transpose(a)], ops.iota([n - 1], 0))
     return [transpose(rows), taus.transpose([1, 0])]
@@ -148,11 +166,8 @@ def _columns_of_q(packed: Value, taus: Value, count: int) -> Value:
     if not taus.size:
         return transpose(rows)
     # A reflector that is not finite spoils its own column and the later ones, but no earlier one.
-    is_finite = ops.apply("is_finite", matrices.taxicab(taus))
-    first_spoilt = ops.reduce(ops.select(is_finite, count, ops.iota(taus.shape, 1)), "minimum", [1])
-    vs = ops.select(is_finite[..., None], _vectors(packed, taus), 0)
-    rows = reflect_by_all(rows, vs, ops.select(is_finite, taus, 0))
-    return transpose(ops.select(row_index(rows) < first_spoilt[:, None, None], rows, math.nan))
+    vs, taus, spoilt = _finite(_vectors(packed, taus), taus)
+    return transpose(ops.select(row_index(rows) < spoilt, reflect_by_all(rows, vs, taus), math.nan))
 
 
 def householder_product(a: Value, taus: Value) -> Value:

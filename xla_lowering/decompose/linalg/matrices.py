@@ -75,6 +75,12 @@ def norm(x: Value, axes: Sequence[int]) -> Value:
     return scale * ops.apply("sqrt", squares.reshape(*shape))
 
 
+def power_of_two(size: Value) -> Value:
+    """Returns a normal float32 by which to scale numbers of this size, with no rounding."""
+    exponent = size.bitcast(dtypes.I32) & 0x7F800000
+    return ops.clamp(exponent, 1 << 23, 253 << 23).bitcast(dtypes.F32)
+
+
 def row_index(a: Value) -> Value:
     return ops.iota([a.shape[1], 1], 0)
 

@@ -5,6 +5,7 @@ Vectors are rows here, so that each lies together in memory. A single one is [ba
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from xla_lowering.decompose.linalg import matrices, triangular
@@ -20,13 +21,19 @@ from xla_lowering.decompose.linalg.matrices import (
     transpose,
 )
 from xla_lowering.ir import ops
+from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.value import Value
 
 # A loop over a matrix of so many elements stays on the chip, where a trip costs no launch.
 ON_CHIP = 4096
 # So many reflectors are applied one by one in the time that it takes to combine them.
 _FEW = 32
+# LAPACK reflects a matrix with so few rows or columns one vector at a time, or nearly. To be as
+# accurate takes narrower panels and exact sums, which cost little there.
+_NARROW = 256
 _GRID = 2.0**11
+# By axis. The terms along a row are spread over lanes, each with a sum of its own.
+_LONGEST_SUM = {1: 128, 2: 4096}
 PANEL_WIDTH = 64
 
 
@@ -40,6 +47,18 @@ class Reflector(NamedTuple):
 def total(x: Value, axis: int) -> Value:
     """Returns the sums along `axis`, which is kept."""
     return ops.reduce(x, "add", [axis]).reshape(*ops.with_extent(x.shape, axis, 1))
+
+
+def long_total(x: Value, axis: int) -> Value:
+    """`total`, by chunks if it is long. The roundings of many equal terms would all go one way."""
+    extent, longest = x.shape[axis], _LONGEST_SUM[axis]
+    if extent < longest or x.shape[1] * x.shape[2] <= ON_CHIP:
+        return total(x, axis)
+    count = math.isqrt(extent * _LONGEST_SUM[1] // longest)
+    length = -(-extent // count)
+    x = matrices.padded(x, *ops.with_extent(x.shape, axis, count * length)[1:])
+    chunks = x.reshape(*ops.with_extent(x.shape, axis, count, length))
+    return total(ops.reduce(chunks, "add", [axis + 1]), axis)
 
 
 def reflector(x: Value, at: Value) -> Reflector:
@@ -57,7 +76,7 @@ def reflector(x: Value, at: Value) -> Reflector:
     # v and τ come from the scaled vector alone. So H is unitary even if `x` is subnormal.
     scale = matrices.nonzero(ops.maximum(largest, taxicab(head)))
     alpha, tail = divide(head, scale), divide(tail, scale)
-    length = ops.apply("sqrt", abs_squared(alpha) + total(abs_squared(tail), 2))
+    length = ops.apply("sqrt", abs_squared(alpha) + long_total(abs_squared(tail), 2))
     unit_beta = -ops.copy_sign(length, real(head))
     gap = ops.select(is_clear, 1, alpha - unit_beta.astype(dtype))
     tail = divide(tail, gap)
@@ -78,7 +97,7 @@ def unpacked(packed: Value, first: Value | int = 0) -> Value:
 
 def reflect(rows: Value, v: Value, tau: Value) -> Value:
     """Returns Hx for each row x."""
-    return rows - tau * total(rows * conjugate(v), 2) * v
+    return rows - tau * long_total(rows * conjugate(v), 2) * v
 
 
 def reflect_by_all(rows: Value, vs: Value, taus: Value, *, adjoint: bool = False) -> Value:
@@ -88,7 +107,7 @@ def reflect_by_all(rows: Value, vs: Value, taus: Value, *, adjoint: bool = False
     taus = (conjugate(taus) if adjoint else taus)[:, :, None]
     batch, k, length = vs.shape
     is_small = k <= _FEW and max(rows.shape[1], k) * length <= ON_CHIP
-    count, width = (k, 1) if is_small else panels(k, PANEL_WIDTH)
+    count, width = (k, 1) if is_small else panels(k, panel_width(rows))
     vs = matrices.padded(vs, count * width, length).reshape(batch, count, width, length)
     taus = matrices.padded(taus, count * width, 1).reshape(batch, count, width, 1)
     ts = taus if is_small else _triangular_factors(vs, taus, adjoint)
@@ -98,7 +117,8 @@ def reflect_by_all(rows: Value, vs: Value, taus: Value, *, adjoint: bool = False
         v, t = ops.take(vs, i, 1), ops.take(ts, i, 1)
         if is_small:
             return [reflect(rows, v, t)]
-        return [rows - product(product(product(rows, matrices.adjoint(v)), transpose(t)), v)]
+        dots = _exact_dots(rows, v) if _is_narrow(rows) else product(rows, matrices.adjoint(v))
+        return [rows - product(product(dots, transpose(t)), v)]
 
     return matrices.repeat(count, by_panel, [rows])[0]
 
@@ -109,6 +129,15 @@ def panels(count: int, widest: int) -> tuple[int, int]:
     return number, -(-count // number)
 
 
+def _is_narrow(rows: Value) -> bool:
+    return min(rows.shape[1:]) <= _NARROW
+
+
+def panel_width(rows: Value) -> int:
+    """Returns how many reflectors at most are applied to `rows` together."""
+    return PANEL_WIDTH // 2 if _is_narrow(rows) else PANEL_WIDTH
+
+
 def _triangular_factors(vs: Value, taus: Value, lower: bool) -> Value:
     """Returns for each panel the T for which its reflectors together are I - VTVᴴ.
 
@@ -117,19 +146,27 @@ def _triangular_factors(vs: Value, taus: Value, lower: bool) -> Value:
     """
     batch, count, width, length = vs.shape
     vs, taus = vs.reshape(-1, width, length), taus.reshape(-1, width, 1)
-    inverse = taus * _gram(vs)
+    inverse = taus * conjugate(_exact_dots(vs, vs))
     diagonal = ops.select(row_index(inverse).eq(column_index(inverse)), taus, 0)
     ts = triangular.solve(inverse, diagonal, lower=lower, unit_diagonal=True)
     return ts.reshape(batch, count, width, width)
 
 
-def _gram(vs: Value) -> Value:
-    """Returns VᴴV, on whose errors the orthogonality of Q depends.
+def _split(x: Value, unit: Value | float) -> tuple[Value, Value]:
+    """Returns the leading bits of rows that are shorter than twice `unit`, and the rest."""
+    steps = (ops.apply("round_nearest_even", part / unit * _GRID) for part in matrices.parts(x))
+    leading = matrices.from_parts(*(each * (1 / _GRID) * unit for each in steps))
+    return leading, x - leading
 
-    The vs of a matrix of low rank are nearly constant, and the roundings in their long sums all go
-    one way. But no v is longer than √2. So the sums of their leading bits are exact.
+
+def _exact_dots(rows: Value, vs: Value) -> Value:
+    """Returns vᴴx for each row x and each v.
+
+    The cube adds one term after another. In a matrix of low rank they are nearly equal, so their
+    roundings all go one way. But no v is longer than √2, and the sums of leading bits are exact.
     """
-    rounded = (ops.apply("round_nearest_even", x * _GRID) / _GRID for x in matrices.parts(vs))
-    leading = matrices.from_parts(*rounded)
-    dots = lambda x, y: product(conjugate(x), transpose(y))
-    return dots(leading, leading) + (dots(leading, vs - leading) + dots(vs - leading, vs))
+    width = vs.shape[1]
+    lengths = matrices.norm(rows, [2])
+    leading, rest = _split(rows, matrices.power_of_two(lengths.astype(F32)).astype(lengths.dtype))
+    both = product(leading, matrices.adjoint(ops.concatenate(_split(vs, 1), 1)))
+    return both[..., :width] + (both[..., width:] + product(rest, matrices.adjoint(vs)))

@@ -49,12 +49,6 @@ class Roots(NamedTuple):
     vectors: Value  # z/(λ - d), of any length.
 
 
-def power_of_two(size: Value) -> Value:
-    """Returns a normal float32 by which to scale numbers of this size, with no rounding."""
-    exponent = size.bitcast(I32) & 0x7F800000
-    return ops.clamp(exponent, 1 << 23, 253 << 23).bitcast(F32)
-
-
 def on_grid(x: Value) -> Value:
     """Rounds a row of poles, so that any two are equal or further apart than their `low` parts."""
     grid = 2.0 ** (x.shape[2].bit_length() + 2)

@@ -20,7 +20,6 @@ from xla_lowering.decompose.linalg import (
 )
 from xla_lowering.decompose.linalg.matrices import adjoint, divide, nan_unless, real, transpose
 from xla_lowering.decompose.linalg.reflectors import reflect_by_all
-from xla_lowering.decompose.linalg.secular import power_of_two
 from xla_lowering.ir import dtypes, ops
 from xla_lowering.ir.value import Value
 
@@ -69,7 +68,7 @@ def _tamed(a: Value) -> tuple[Value, Value, Value]:
     first, *rest = map(abs, matrices.parts(a))
     largest = ops.reduce(ops.maximum(first, *rest) if rest else first, "maximum", [1, 2])
     finite = largest < math.inf
-    unit = power_of_two(largest) if _is_single(a) else ops.full(largest.shape, 1, largest.dtype)
+    unit = matrices.power_of_two(largest) if _is_single(a) else ops.full(a.shape[:1], 1, dtypes.F64)
     unit = unit[:, None, None]
     return finite, unit, ops.select(finite[:, None, None], divide(a, unit), 0)
 

@@ -76,6 +76,9 @@ def _where(mask: Value, holds: bool, indices: Value) -> _Linear | None:
             return _Linear(0, int(holds))
         if counted_mask(x) is mask:
             return _Linear(1, 0)
+        if x.op == "select":
+            test = read(x.operands[0], depth - 1)
+            return None if not test or test.slope else read(x.operands[2 - test.offset], depth - 1)
         operands = [read(y, depth - 1) for y in x.operands if x.op in ELEMENTWISE]
         known = [y for y in operands if y is not None]
         if not known or len(known) < len(operands) or not (result := applied(x, *known)):
@@ -83,7 +86,7 @@ def _where(mask: Value, holds: bool, indices: Value) -> _Linear | None:
         least, most = bounds(result)
         return result if x.dtype.lowest <= least and most <= x.dtype.highest else None
 
-    def applied(x: Value, a: _Linear, b: _Linear = _ZERO, *c: _Linear) -> _Linear | None:
+    def applied(x: Value, a: _Linear, b: _Linear = _ZERO) -> _Linear | None:
         difference = _Linear(a.slope - b.slope, a.offset - b.offset)
         least, most = bounds(difference)
         match x.op:
@@ -91,14 +94,14 @@ def _where(mask: Value, holds: bool, indices: Value) -> _Linear | None:
                 return a
             case "not" if x.dtype is BOOL and not a.slope:
                 return _Linear(0, 1 - a.offset)
-            case "select" if not a.slope:
-                return b if a.offset else c[0]
             case "add":
                 return _Linear(a.slope + b.slope, a.offset + b.offset)
             case "subtract":
                 return difference
             case "multiply" if not (a.slope and b.slope):
                 return _Linear(a.slope * b.offset + b.slope * a.offset, a.offset * b.offset)
+            case "minimum" | "maximum" if most <= 0 or least >= 0:
+                return a if (most <= 0) == (x.op == "minimum") else b
             case "lt" if most < 0 or least >= 0:
                 return _Linear(0, int(most < 0))
         return None

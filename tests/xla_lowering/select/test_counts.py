@@ -117,6 +117,7 @@ COMPACTIONS = {
     "to a row that is used": lambda m: jnp.where(m, count_of(m) - 1, 3),
     "dropped": lambda m: jnp.where(~m, 10**6, count_of(m) - m),
     "from the second row": lambda m: count_of(m) * m,
+    "a clamp that is idle": lambda m: jnp.where(m, jnp.clip(count_of(m) - 1, 0, 599), -1),
     "unsigned": lambda m: jnp.where(m, count_of(m, dtype="uint32"), 0),
 }
 OTHER_ASSIGNMENTS = {
@@ -126,6 +127,7 @@ OTHER_ASSIGNMENTS = {
     "two counts": lambda m: jnp.where(m, count_of(m) + count_of(~m) - 1, -1),
     "an index that is negative at first": lambda m: jnp.where(m, count_of(m) - 2, -1),
     "every other row": lambda m: jnp.where(m, 2 * count_of(m) - 1, -1),
+    "a clamp": lambda m: jnp.where(m, jnp.minimum(count_of(m) - 1, 9), -1),
     "squares": lambda m: jnp.where(m, count_of(m) * count_of(m), -1),
     "a count of each row": lambda m: jnp.where(m, jnp.cumsum(m, 1) - 1, -1),
     "a count by columns": lambda m: jnp.where(m, count_of(m.T).T - 1, -1),

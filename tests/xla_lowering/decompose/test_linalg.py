@@ -218,8 +218,12 @@ def test_gradients():
 
 @pytest.mark.parametrize("name", CASES)
 def test_only_eig_and_schur_leave_the_device_and_no_program_grows(unfused, name):
-    small, large = (
-        jax_npu.explain(CASES[name][0], jax.ShapeDtypeStruct((n, n), F32)) for n in (128, 1280)
-    )
-    assert set(large.host_ops) == {name} & {"eig", "schur"}
-    assert len(large.kernels) <= len(small.kernels) + 2
+    # Beyond 512 columns LU has a second level of loops, and the others beyond 2,048.
+    sizes = [(128, 512 if name in ("lu", "solve") else 1280)]
+    sizes += [(2560, 25600)] * (name in ("lu", "solve", "cholesky"))
+    for pair in sizes:
+        small, large = (
+            jax_npu.explain(CASES[name][0], jax.ShapeDtypeStruct((n, n), F32)) for n in pair
+        )
+        assert set(large.host_ops) == {name} & {"eig", "schur"}
+        assert len(large.kernels) <= len(small.kernels) + 2

@@ -67,6 +67,8 @@ def strided(out: Value, x: Value, index: Value, *, axis: int) -> Value | None:
     outer, length, inner = views.around(x, axis, axis + 1).shape
     if layout.bounds[0] < 0 or layout.bounds[1] >= length:  # The count has wrapped.
         return None
+    if inner > 1 and min(layout.strides, default=0) < 0:  # The library would copy, and then flip.
+        return None
     strides = length * inner, *(inner * stride for stride in layout.strides), 1
     taken = views.strided(x, (outer, *layout.shape, inner), strides, layout.offset * inner)
     return taken.reshape(*out.shape)

@@ -37,17 +37,19 @@ def test_any_small_convolution_and_its_gradient(fused, monkeypatch, seed):
     monkeypatch.setattr(filters, "_SHORTEST_ROW", 1)
     monkeypatch.setattr(filters, "_FEWEST_PRODUCTS", 1)
     rng = np.random.default_rng(seed)
-    rank, groups = pick(rng, 1, 1, 2), pick(rng, 1, 1, 1, 2)
-    dtype = jnp.dtype(pick(rng, "float32", "float32", "bfloat16", "float16", "int32"))
+    miss = (None, None, None, "stride", "dilation", "groups", "integers")[seed % 7]
+    rank, groups = pick(rng, 1, 1, 2), 1 + (miss == "groups")
+    floats = "float32", "bfloat16", "float16"
+    dtype = jnp.dtype("int32" if miss == "integers" else pick(rng, *floats))
     each_axis = lambda *choices: [pick(rng, *choices) for _ in range(rank)]
     how = {
-        "window_strides": each_axis(1, 1, 1, 2),
+        "window_strides": each_axis(1 + (miss == "stride")),
         "padding": each_axis((0, 0), (2, 3), (-1, 4)),
-        "lhs_dilation": each_axis(1, 1, 1, 2),
+        "lhs_dilation": each_axis(1 + (miss == "dilation")),
         "rhs_dilation": each_axis(1, 2),
         "feature_group_count": groups,
     }
-    inputs, outputs = pick(rng, 1, 2), groups * pick(rng, 1, 2)
+    inputs, outputs = pick(rng, 1, 2), pick(rng, groups, 2)
     shapes = (2, groups * inputs, *each_axis(7, 10)), (outputs, inputs, *each_axis(2, 3))
 
     def fn(x, k):

@@ -62,13 +62,15 @@ BATCH_OPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(len(MEMBER_OPS + BATCH_OPS)))
 def test_any_program_can_be_turned(fused, monkeypatch, seed):
     """The numbers are small and whole, so that every order of a sum gives the same."""
     rng = np.random.default_rng(seed)
-    batch, dtype = pick(rng, 6, 6, 3, 2), pick(rng, "float32", "float32", "bfloat16", "int8")
+    choices = [*BATCH_OPS, *map(jax.vmap, MEMBER_OPS)]
+    batch = 3 if seed < len(BATCH_OPS) else pick(rng, 6, 6, 3, 2)  # Any axis can pass for three.
+    dtype = pick(rng, "float32", "float32", "bfloat16", "int8")
     monkeypatch.setattr(pipeline, "batch_on_lanes", lambda graph, _: lanes._turned(graph, batch))
-    steps = [pick(rng, *map(jax.vmap, MEMBER_OPS), *BATCH_OPS) for _ in range(5)]
+    steps = [choices[seed % len(choices)], *(pick(rng, *choices) for _ in range(3))]
 
     def fn(*values):
         for step in steps:

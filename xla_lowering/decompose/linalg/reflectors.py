@@ -67,7 +67,7 @@ def reflector(x: Value, at: Value) -> Reflector:
     Beyond the end of `x`, its v is zero.
     """
     places, dtype = column_index(x), x.dtype
-    head = ops.take(x, ops.minimum(at, x.shape[2] - 1)[None], 2)
+    head = ops.take(x, ops.clamp(at, 0, x.shape[2] - 1)[None], 2)
     tail = ops.select(places > at, x, 0)
     largest = ops.reduce(taxicab(tail), "maximum", [2])[..., None]
     is_clear = largest.eq(0)

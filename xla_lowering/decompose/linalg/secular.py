@@ -86,8 +86,10 @@ def solve(poles: Poles, z: Value, together: Value) -> Roots:
     # Löwner's formula gives the z of which these are exactly the roots. Each root is paired with
     # the pole beside it that makes their ratio less than 1, so no partial product is out of range.
     differences = offsets - distances
-    paired = ops.select(is_above, -gaps, ops.select(is_last, 1, -poles.minus(following)))
-    ratios = ops.select(together, differences / paired, 1)
+    paired = -ops.select(is_above, gaps, poles.minus(following))
+    # The clamp is for a kernel's trial, whose random ratios would overflow in one order of many.
+    ratios = ops.select(is_last, differences, ops.clamp(differences / paired, 0, 1))
+    ratios = ops.select(together, ratios, 1)
     exact = ops.apply("sqrt", ops.reduce(ratios, "multiply", [1]))[:, None]
     vectors = ops.select(together, ops.select(z < 0, -exact, exact) / differences, 0)
     return Roots(origins, offsets, vectors)

@@ -117,6 +117,7 @@ def _changed(x):
 
 
 LACKING = {
+    "no kernel has a store with a stride": lambda x: x[...].at[:, jnp.arange(3) ** 2].set(0),
     "no kernel has a while_loop": _halved_until_small,
     "no kernel has `sort` of float32": lambda x: jnp.sort(x[...]),
     "it writes to the ref of an input": _changed,

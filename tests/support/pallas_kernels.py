@@ -312,6 +312,50 @@ def by_its_own_slices(call, x, size=64):
     return call(square, like(x), grid=(len(x) // size,))(x)
 
 
+def in_one_block(call, x, kernel):
+    return call(kernel, like(x))(x)
+
+
+def _substitution(x, out):
+    """As in DeltaNet: the rows of one product are updated in turn, before another."""
+    out[...] = jnp.tril(x[...] @ x[...].T, -1) / 20
+
+    @pl.loop(1, len(x))
+    def _(i):
+        out[i] += (out[i][:, None] * out[...]).sum(0)
+
+    out[...] = out[...] @ x[...]
+
+
+def _loaded_for_both_units(x, out):
+    def add(i, total):
+        rows = x[pl.ds(16 * i, 16)]
+        return total + jnp.exp(rows) @ rows
+
+    out[:16] = out[16:] = lax.fori_loop(0, 2, add, jnp.ones((16, 16)))
+
+
+def _rows_of_a_product(x, out):
+    out[...] = x[...] @ x[...]
+    out[3] = out[5]
+
+    @pl.loop(0, 3)
+    def _(_):
+        out[7] = jnp.ones(len(x))
+        out[...] += x[...]
+
+
+def _heads_in_the_middle(x, out):
+    out[...] = jnp.einsum("hqk,khd->qhd", jnp.einsum("qhd,khd->hqk", x[...], x[...]), x[...])
+
+
+def powers(call, x, y):
+    def power(x, y, out):
+        out[...] = x[...][:, None] ** y[...]
+
+    return call(power, Shaped((len(x), len(y)), x.dtype))(x, y)
+
+
 def _arrays(*shapes, dtype=F32):
     return tuple(random(shape, dtype, seed) for seed, shape in enumerate(shapes))
 
@@ -325,6 +369,9 @@ def _batch_of_products(call, x, y):
 
 
 _SCAN = _arrays((2, 12, 40), (2, 12, 40), (16, 40), (2, 12, 16), (2, 12, 16))
+_AWKWARD = (
+    np.outer([1, -1], [0.0, 0.5, 1, 1.5, 2, 3, 7.3, 1e4, 1e30, np.inf, np.nan]).astype(F32).ravel()
+)
 _NORM = (20, 200), (200,), (20, 200)
 CASES = {
     "add": Case(added, (np.arange(8, dtype=I32),) * 2),
@@ -359,5 +406,12 @@ CASES = {
     "in place": Case(_with(scaled_in_place, blocks=3), _arrays((20, 24))),
     "partly in place": Case(_with(scaled_in_place, blocks=2), _arrays((20, 24))),
     "ragged softmax": Case(softmax, _arrays((21, 77))),
+    "substitution": Case(_with(in_one_block, kernel=_substitution), _arrays((16, 16))),
+    "one load for both units": Case(
+        _with(in_one_block, kernel=_loaded_for_both_units), _arrays((32, 16))
+    ),
+    "rows of a product": Case(_with(in_one_block, kernel=_rows_of_a_product), _arrays((16, 16))),
+    "heads": Case(_with(in_one_block, kernel=_heads_in_the_middle), _arrays((20, 3, 24)), 1e-4),
+    "powers": Case(powers, (_AWKWARD, _AWKWARD), 1e-5),
     "slices by the id": Case(by_its_own_slices, _arrays((640,))),
 }

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 SYMBOL = "kernel"
+IN_TURNS = "// The cube and one vector core take turns."  # A kernel's text may start so.
 
 
 class Binary(NamedTuple):

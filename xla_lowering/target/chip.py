@@ -66,7 +66,7 @@ class Chip:
         times = self.cube(kernel), self.vector(kernel), self.access(kernel), self.traffic(kernel)
         if kernel.engine is not Engine.CUBE:
             return self.start(kernel) + max(times)
-        power = self.cube_overlap
+        power = 1 if kernel.takes_turns else self.cube_overlap
         return self.start(kernel) + sum(time**power for time in times) ** (1 / power)
 
     def start(self, kernel: Kernel) -> float:

@@ -64,6 +64,7 @@ class Kernel(NamedTuple):
     flops: int = 0  # On the cube.
     padding: int = 0  # The flops that it wastes to fill whole tiles.
     feed: Feed = Feed.TILES
+    takes_turns: bool = False  # Nothing overlaps with the cube.
 
     sent: int = 0  # The bytes that cross the busiest link to a neighbour, or to the host.
     sent_far: int = 0  # Those that leave the card's island.

@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from xla_lowering.codegen.binary import Binary
+from xla_lowering.codegen.binary import IN_TURNS, Binary
 from xla_lowering.codegen.bisheng.entry import read_entry
 from xla_lowering.codegen.refusal import Mishap, Refusal
 
@@ -28,6 +28,7 @@ _FLAGS = (
 )
 # The solver takes seconds over a long kernel. Release 1.0.0 has neither it nor this switch.
 _SOLVER = "--enable-hivm-graph-sync-solver"
+_IN_TURNS = "--enable-auto-bind-sub-block=false", "--set-workspace-multibuffer=1"
 _RELAY = Path(__file__).with_name("relay")
 _SOURCE, _HIVM, _OUTPUT = "kernel.mlir", "final.mlir", "kernel"  # hivmc adds ".o" to the last.
 
@@ -77,7 +78,7 @@ class Bishengir:
         """All that a kernel depends on beside its source."""
         tools = [(path.resolve(), path.stat()) for path in (self.program, self.hivmc) if path]
         files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in tools]
-        return repr([_FLAGS, _SOLVER, *files])
+        return repr([_FLAGS, _IN_TURNS, _SOLVER, *files])
 
     def lower(self, source: str) -> str:
         """Returns the kernel's final HIVM, with its on-chip addresses and synchronisation."""
@@ -100,7 +101,8 @@ class Bishengir:
             with tempfile.TemporaryDirectory(prefix="jax-npu-") as name:
                 folder = Path(name)
                 (folder / _SOURCE).write_text(source)
-                status, log = self._run([_SOURCE, *self._flags, "-o", _OUTPUT], folder, hivmc)
+                flags = self._flags + _IN_TURNS * source.startswith(IN_TURNS)
+                status, log = self._run([_SOURCE, *flags, "-o", _OUTPUT], folder, hivmc)
                 hivm, binary = folder / _HIVM, folder / f"{_OUTPUT}.o"
                 if not hivm.exists():
                     raise Refusal(f"bishengir-compile refused it: {_reason(log)}")

@@ -29,7 +29,12 @@ def long_axes(shape: Shape) -> list[int]:
 
 
 def _movable(tile: Value) -> Value:
-    """The vector unit moves no single bytes between lanes, nor the bits of a mask."""
+    """The vector unit moves no single bytes between lanes, nor the bits of a mask.
+
+    The vendor's compiler brings the cube's result to a vector core only for arithmetic.
+    """
+    if tile.rank == 2 and tile.dtype.is_float and tile.op in ("dot", "result"):
+        return language.copied(tile)
     return tile.astype(I32) if tile.dtype.bits <= 8 and tile.shape else tile
 
 
@@ -38,6 +43,7 @@ class Blocks:
     """Each method takes the shapes of arrays, and their tiles."""
 
     unit: int  # An axis is padded to a multiple of this.
+    is_in_a_trip: Value  # True, but the vendor's compiler takes it to vary in the innermost loop.
 
     def padded(self, shape: Shape) -> Shape:
         return tuple(round_up(n, self.unit) if n > 1 else 1 for n in shape)
@@ -70,11 +76,10 @@ class Blocks:
         return self._gathered(tile, sum(terms, ops.constant(0, I32)), result)
 
     def _gathered(self, tile: Value, positions: Value, result: Shape) -> Value:
-        flat = tile.reshape(tile.size) if tile.shape else tile
+        flat = _movable(tile).reshape(tile.size) if tile.shape else tile
         wanted = self.tile_shape(result)
-        return gathered(
-            flat, positions.broadcast_to(wanted) if positions.shape else positions
-        ).broadcast_to(wanted)
+        positions = positions.broadcast_to(wanted) if positions.shape else positions
+        return gathered(flat, positions).astype(tile.dtype).broadcast_to(wanted)
 
     def view(self, tile: Value, shape: Shape, layout: Layout) -> Value:
         wanted = self.tile_shape(layout.shape)
@@ -99,10 +104,17 @@ class Blocks:
             return language.row(_movable(tile), row).astype(tile.dtype)
         return self._at(tile, shape, [x + at for x, at in zip(self.places(part), starts)], part)
 
+    def rows(self, tile: Value, first: int, count: int) -> Value:
+        if count == tile.shape[0]:
+            return tile
+        is_plain = tile.op != "view" or is_possible(tile[first : first + count])
+        return (_movable(tile) if is_plain else language.copied(tile))[first : first + count]
+
     def updated(
         self, tile: Value, shape: Shape, update: Value, starts: Sequence[Value], part: Shape
     ) -> Value:
         if (row := self._row(shape, starts, part)) is not None:
+            row += ops.select(self.is_in_a_trip, language.address(0), 1)  # It must vary.
             return language.with_row(_movable(tile), row, _movable(update)).astype(tile.dtype)
         cut = [axis for axis, n in enumerate(shape) if part[axis] < n]
         within = [x - at for x, at in zip(self.places(shape), starts)]

@@ -65,7 +65,7 @@ def write(
     aliased = [window(operand, call.inputs + output) for output, operand in call.aliases.items()]
     for number in k.tasks(count):
         ids = [x.astype(I32) for x in coordinates(number, grid)]
-        writer = Writer(k, Blocks(_unit(call, task)), Places.of_grid(ids, grid))
+        writer = Writer(k, Blocks(_unit(call, task), number >= 0), Places.of_grid(ids, grid))
         for pair in zip(outputs, writer.run(task, [*ids, *inputs, *outputs, *aliased])):
             writer.store(*pair)
     tiles, name = k.kernel, f"pallas_{call.name}"

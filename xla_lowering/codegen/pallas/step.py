@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from xla_lowering.codegen import fusion
@@ -11,7 +12,7 @@ from xla_lowering.codegen.tiles.instructions import POINTWISE, fits_a_lane, has_
 from xla_lowering.codegen.tiling.reductions import combines
 from xla_lowering.decompose.tables import canonicalises, decomposes
 from xla_lowering.ir import ops
-from xla_lowering.ir.dtypes import FLOATS, I32, I64
+from xla_lowering.ir.dtypes import F32, FLOATS, I32, I64
 from xla_lowering.ir.graph import Graph, parameter
 from xla_lowering.ir.layout import Shape
 from xla_lowering.ir.rewrite import Pass
@@ -20,9 +21,10 @@ from xla_lowering.ir.starts import clamp_start
 from xla_lowering.ir.value import Rules, Type, Value
 
 _SLICES = "dynamic_slice", "dynamic_update_slice"
+_WHOLE = *_SLICES, "mulhi", "scatter"  # These are not decomposed.
 _STRUCTURE = {"parameter", "result", "case", "repeat"}
 _MOVES = {"view", "iota", "concatenate", "take", *_SLICES}
-_WORDS = {"while": "a while_loop", "put": "a scatter", "index_add": "a scatter"}
+_WORDS = {"while": "a while_loop", "scatter": "a store with a stride or at an array of indices"}
 
 folds = Rules()
 
@@ -83,7 +85,7 @@ def step_of(call: PallasCall) -> Step:
 def _lowered(graph: Graph) -> Graph:
     """A slice at a place that varies stays whole, since it may be a load or a store."""
     canonical = canonicalises.unless(lambda x: x.op == "dot_general")
-    rules = folds.then(canonical, decomposes.unless(lambda x: x.op in (*_SLICES, "mulhi")))
+    rules = folds.then(canonical, decomposes.unless(lambda x: x.op in _WHOLE))
     return Pass(rules)(fusion.prepare(Pass(rules)(graph)))
 
 
@@ -94,6 +96,20 @@ def _at_a_known_place(out: Value, x: Value, *starts: Value) -> Value | None:
     if None in corner:
         return None
     return x[tuple(slice(int(at), int(at) + n) for at, n in zip(corner, out.shape))]
+
+
+@folds("power")
+def _power(out: Value, x: Value, y: Value) -> Value | None:
+    """Its relative error is |y log x| roundings of float32, so other kernels leave it alone."""
+    if out.dtype not in FLOATS or ops.scalar_of(y) in (1, 2):
+        return None
+    x, y = x.astype(F32), y.astype(F32)
+    is_one = y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf))
+    size = ops.select(is_one, 1, ops.apply("exponential", y * ops.apply("log", abs(x))))
+    is_whole, is_even = (ops.apply("floor", each).eq(each) for each in (y, y * 0.5))
+    signed = ops.select((x.bitcast(I32) < 0) & is_whole & ~is_even, -size, size)
+    is_complex = (x < 0) & (x > -math.inf) & ~is_whole
+    return ops.select(is_complex, math.nan, signed).astype(out.dtype)
 
 
 def _is_possible(node: Value) -> bool:
@@ -119,7 +135,7 @@ def _described(node: Value) -> str:
 
 
 def _check(graph: Graph) -> None:
-    for node in graph.nodes:
+    for node in sorted(graph.nodes, key=lambda x: x.op not in _WORDS):
         if not _is_possible(node):
             raise Refusal(f"no kernel has {_WORDS.get(node.op) or _described(node)}")
     for region in graph.regions:

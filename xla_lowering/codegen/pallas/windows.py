@@ -96,7 +96,7 @@ class Window:
         tile = blocks.view(tile, self.shape, Layout.of(shape, strides))
         for copy, number in self._copies(blocks, with_padding=False):
             height = copy.extents[0].size
-            rows = tile[number * height : (number + 1) * height]
+            rows = blocks.rows(tile, number * height, height) if tile.shape else tile
             k.store(self.array, copy.offset, copy.extents, rows, copy.stride)
 
     @property

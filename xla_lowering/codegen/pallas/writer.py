@@ -71,7 +71,7 @@ class Writer:
         expansion = expansion_of(made).graph
         as_bits = {x.operands[0] for x in expansion.nodes if x.op == "bitcast"}
         operands = [
-            language.unfoldable(x, self._k.block >= 0) if given in as_bits and _is_carried(x) else x
+            language.copied(x) if given in as_bits and _is_carried(x) else x
             for x, given in zip(made.operands, expansion.parameters)
         ]
         return remake(made, operands)
@@ -165,12 +165,15 @@ class Writer:
     ) -> dict[int, Operand]:
         """Returns the last state. An output in memory is updated where it lies, and is no carry."""
         tiles = {i: self.tile(x) for i, x in initial.items() if not _is_stored(x)}
+        outside = self._blocks
 
         def state_of(carries: Sequence[Value]) -> dict[int, Operand]:
             return initial | {i: x.astype(tiles[i].dtype) for i, x in zip(tiles, carries)}
 
         def trip(number: Value, *carries: Value) -> list[Value]:
+            self._blocks = dataclasses.replace(outside, is_in_a_trip=number >= 0)
             results = step(number, state_of(carries))
+            self._blocks = outside
             following = [self.tile(results[i]) for i in tiles]
             copies = zip(carries, following, carried(following, number >= 0))
             return [x if _is_in_place(x, carry) else copy for carry, x, copy in copies]

@@ -74,6 +74,20 @@ def _own_nodes(kernel: Kernel) -> set[Value]:
     return views | loads | _totals(kernel) - _handed_totals(kernel)
 
 
+def takes_turns(kernel: Kernel) -> bool:
+    """Whether the vendor's compiler must neither share tiles between cores nor overlap trips.
+
+    It would halve a tile whose rows or elements are picked, and would lose the cube's load of
+    something that a vector core loads too.
+    """
+    nodes = [x for x, _ in kernel.walk()]
+    loads = [x.attrs["transfer"] for x in nodes if x.op == "load" and x.shape]
+    of_the_cube = {x.array for x in loads if x.is_for_the_cube}
+    is_shared = any(x.array in of_the_cube and not x.is_for_the_cube for x in loads)
+    picks = any(x.op in ("row", "with_row", "take") for x in nodes)
+    return kernel.uses_cube and (is_shared or picks)
+
+
 def vector_part(kernel: Kernel) -> Kernel:
     """Returns what a vector core runs. There a `dot` stands for the tiles that it hands over."""
     own = _own_nodes(kernel)
@@ -156,5 +170,6 @@ def work_of(kernel: Kernel, name: str, chip: target.Chip) -> target.Kernel:
         bits=max(x.dtype.bits for dot in _dots(kernel) for x in _factors(dot)),
         flops=round(totals["flops"]),
         padding=round(totals["padding"]),
+        takes_turns=takes_turns(kernel),
         feed=Feed.TILES if all(_is_regular(x) for x in own if x.op == "load") else Feed.ROWS,
     )

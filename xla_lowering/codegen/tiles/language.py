@@ -285,6 +285,11 @@ def unfoldable(tile: Value, truth: Value, salt: int = 0) -> Value:
     return (bits + zero.astype(bits.dtype)).bitcast(tile.dtype)
 
 
+def copied(tile: Value) -> Value:
+    """Returns the tile as the result of an instruction of the vector unit."""
+    return unfoldable(tile, make("block", [], I64, ()) >= 0)
+
+
 def gather(tile: Value, positions: Value) -> Value:
     """Returns the elements at these row-major positions, which must all lie in the tile."""
     flat, index = tile.reshape(tile.size), positions.reshape(positions.size)
@@ -315,7 +320,7 @@ def factor(tile: Value) -> Value:
     base = tile.base
     is_whole = tile is base or (base.rank == 2 and tile.layout == base.layout.transposed([1, 0]))
     if not is_whole or base.op in ("parameter", "result", "dot"):
-        return unfoldable(tile, make("block", [], I64, ()) >= 0)
+        return copied(tile)
     if base.op != "load":
         return tile
     own = remake(

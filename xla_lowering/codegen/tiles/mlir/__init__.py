@@ -11,7 +11,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from xla_lowering.codegen.binary import SYMBOL
+from xla_lowering.codegen.binary import IN_TURNS, SYMBOL
+from xla_lowering.codegen.tiles import cube
 from xla_lowering.codegen.tiles.instructions import POINTWISE
 from xla_lowering.codegen.tiles.language import Block, Kernel
 from xla_lowering.codegen.tiles.mlir import arithmetic, loops, transfers
@@ -44,7 +45,8 @@ def source_of(kernel: Kernel) -> str:
         f'global_kernel = "local", mix_mode = "{mode}", parallel_mode = "simd"'
     )
     head = f"func.func @{SYMBOL}({parameters})\n    attributes {{{attributes}}} {{"
-    return "\n".join([head, *writer.text.lines, "  return", "}\n"])
+    function = "\n".join([head, *writer.text.lines, "  return", "}\n"])
+    return f"{IN_TURNS}\n{function}" if cube.takes_turns(kernel) else function
 
 
 class _Writer:

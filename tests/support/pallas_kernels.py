@@ -369,9 +369,8 @@ def _batch_of_products(call, x, y):
 
 
 _SCAN = _arrays((2, 12, 40), (2, 12, 40), (16, 40), (2, 12, 16), (2, 12, 16))
-_AWKWARD = (
-    np.outer([1, -1], [0.0, 0.5, 1, 1.5, 2, 3, 7.3, 1e4, 1e30, np.inf, np.nan]).astype(F32).ravel()
-)
+_SIZES = np.float32([0, 0.5, 1, 1.5, 2, 3, 7.3, 1e4, 1e30, np.inf, np.nan])
+_AWKWARD = np.concatenate([_SIZES, -_SIZES])
 _NORM = (20, 200), (200,), (20, 200)
 CASES = {
     "add": Case(added, (np.arange(8, dtype=I32),) * 2),

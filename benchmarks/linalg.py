@@ -108,7 +108,7 @@ ROWS = {
 
 
 def sections(wanted: Callable[[str], bool]) -> Iterator[Section]:
-    header = "", f"Estimate, {CHIP}", "Target", "Simulator", XLA, "Speed-up"
+    header = "", f"Estimate, {CHIP}", "Simulator", XLA, "Speed-up"
     section = Section("Linear algebra in float32", header)
     for name in filter(wanted, ROWS):
         print(f"measuring {name}", file=sys.stderr)
@@ -116,7 +116,7 @@ def sections(wanted: Callable[[str], bool]) -> Iterator[Section]:
         workload, result = build(), measure(build, (NPU, XLA))
         plan = jax_npu.explain(workload.fn, *workload.args, target=CHIP)
         estimate, seconds = duration(plan.device_seconds), map(duration, result.seconds.values())
-        section.rows.append((name, estimate, duration(most), *seconds, times(result.speedup(XLA))))
+        section.rows.append((name, estimate, *seconds, times(result.speedup(XLA))))
         is_met = plan.device_seconds <= most and not plan.ai_cpu_ops and not plan.host_ops
         section.targets.append(Target(name, estimate, f"at most {duration(most)}", is_met))
     if section.rows:

@@ -135,3 +135,17 @@ def test_ctrl_c_then_fork_then_exit_with_work_pending():
     )
     expected = ["interrupted 2", *["child True"] * 4, "parent 3 2", "at exit -4"]
     assert (run.stdout.splitlines(), run.returncode) == (expected, 0), run.stderr
+
+
+def test_a_small_compile_leaves_no_cycle():
+    """One would keep the program's graph until the next collection."""
+    code = """
+        import gc, jax
+
+        x = jax.device_put(1.0, jax.devices("npu")[0])
+        for _ in range(2):
+            gc.collect()
+            jax.jit(lambda x: x.sum())(x)
+        print(gc.collect())
+    """
+    assert run_python(code).stdout == "0\n"

@@ -14,23 +14,25 @@ def _copy(node: Value, operands: list[Value], source: object, **changed: object)
     return Value(node.op, tuple(operands), node.dtype, node.shape, node.attrs | changed, source)
 
 
+def _refilled(x: Value, source: object, new: dict[Value, Value]) -> list[Value]:
+    """Returns copies of the nodes from a fill to `x`."""
+    operands = [new.get(each, each) for each in x.operands]
+    if is_a_fill(x):
+        return [_copy(x, operands, source)]
+    earlier = _refilled(x.operands[0], source, new)
+    return [*earlier, _copy(x, [earlier[-1], *operands[1:]], source)]
+
+
 def unshare_fills(graph: Graph) -> Graph:
     """No `Pass` may follow, since it would share them again."""
     new: dict[Value, Value] = {}
     order: list[Value] = []
-
-    def refilled(x: Value, source: object) -> Value:
-        operands = [new.get(each, each) for each in x.operands]
-        if not is_a_fill(x):
-            operands[0] = refilled(x.operands[0], source)
-        order.append(_copy(x, operands, source))
-        return order[-1]
-
     for node in graph.nodes:
         operands = [new.get(x, x) for x in node.operands]
         for i in dict(in_place_pairs(node)).values():
             if operands[i].nbytes >= _LEAST_BYTES and is_a_fill(owner_of(operands[i])[0]):
-                operands[i] = refilled(node.operands[i], node.source)
+                order += _refilled(node.operands[i], node.source, new)
+                operands[i] = order[-1]
         regions = tuple(map(unshare_fills, node.attrs.get("regions", ())))
         if tuple(operands) != node.operands or regions != node.attrs.get("regions", ()):
             changed = {"regions": regions} if regions else {}

@@ -120,7 +120,9 @@ def test_scratch_goes_from_step_to_step(restart):
 @pytest.mark.filterwarnings("ignore:the Pallas kernel")
 @pytest.mark.parametrize("read", [lambda i: i, lambda i: i // 2, lambda i: 3 - i])
 @pytest.mark.parametrize("written", [lambda i: i, lambda i: i // 2, lambda i: i % 2])
-def test_an_aliased_input_keeps_its_values(read, written):
+def test_an_aliased_input_shows_what_earlier_steps_wrote(read, written):
+    """The interpreter of JAX 0.10.2 does not, so NumPy gives the answer."""
+
     def function(call, x):
         def kernel(x, out):
             out[...] = 2 * x[...] + 1
@@ -129,7 +131,12 @@ def test_an_aliased_input_keeps_its_values(read, written):
         options = {"in_specs": [ins], "out_specs": out, "input_output_aliases": {0: 0}}
         return call(kernel, like(x), grid=(4,), **options)(-x)
 
-    check(function, awkward((32, 16)))
+    x = awkward((32, 16))
+    blocks = -x.reshape(4, 8, 16)
+    for i in range(4):
+        blocks[written(i)] = 2 * blocks[read(i)] + 1
+    actual = run_on(npu(), functools.partial(function, pl.pallas_call), x)
+    assert_same(actual, blocks.reshape(x.shape), 0)
 
 
 MIXING = {

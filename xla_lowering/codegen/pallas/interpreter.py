@@ -15,7 +15,7 @@ def interpret(
 ) -> list[Value]:
     """`starts` has the operand that an output starts as, if there is one.
 
-    As in JAX's interpreter, an aliased input does not show what is written to its output.
+    An aliased input and its output are one array, and a step sees what earlier ones wrote.
     """
     outputs = [
         operands[starts[i]] if i in starts else uninitialised(x)
@@ -24,15 +24,16 @@ def interpret(
     arrays, count = [*operands[: call.inputs], *outputs], len(call.arrays)
     if 0 in call.grid:
         return outputs
+    homes = {i: i for i in range(count)} | {call.inputs + o: i for o, i in call.aliases.items()}
 
     def step(ids: Sequence[Value], state: Sequence[Value]) -> list[Value]:
         memory, corners = list(state[:count]), call.corners(ids, arrays)
-        blocks = [call.block_of(i, memory[i], corners[i]) for i in range(count)]
+        blocks = [call.block_of(i, memory[homes[i]], corners[i]) for i in range(count)]
         results = call.step(*ids, *blocks, *state[count:])
         for i in range(call.prefetched, count):
             if call.step.results[i] is not call.refs[i]:
                 block = results[i].reshape(*call.block_shape(i))
-                memory[i] = ops.dynamic_update_slice(memory[i], block, corners[i])
+                memory[homes[i]] = ops.dynamic_update_slice(memory[homes[i]], block, corners[i])
         return [*memory, *results[count:]]
 
     def sweep(ids: Sequence[Value], state: Sequence[Value]) -> Sequence[Value]:
@@ -42,11 +43,12 @@ def interpret(
             return sweep([*ids, ops.constant(0, I32)], state)
         return control.for_loop(extent, lambda i, *state: sweep([*ids, i], state), state)
 
-    padded = [_padded(x, call.padded_type(i)) for i, x in enumerate(arrays)]
+    padded = [_in_whole_blocks(call, homes, i, x) for i, x in enumerate(arrays)]
     final = sweep([], [*padded, *(uninitialised(x.type) for x in call.refs[count:])])
-    return [x[tuple(map(slice, out.shape))] for x, out in zip(final[call.inputs :], outputs)]
+    return [final[homes[i]][tuple(map(slice, arrays[i].shape))] for i in range(call.inputs, count)]
 
 
-def _padded(x: Value, to: Type) -> Value:
-    edges = [(0, extent - n, 0) for n, extent in zip(x.shape, to.shape)]
+def _in_whole_blocks(call: PallasCall, homes: Mapping[int, int], array: int, x: Value) -> Value:
+    shapes = [call.padded_shape(i) for i, home in homes.items() if array in (i, home)]
+    edges = [(0, max(extents) - n, 0) for n, *extents in zip(x.shape, *shapes)]
     return ops.pad(x, uninitialised(Type(x.dtype, ())), edges)

@@ -85,6 +85,8 @@ def _stores_of(call: PallasCall, step: Step, output: int) -> _Stores:
     is_read = parts is None and step.state[output] in used
     if (alias := call.aliases.get(output)) is not None and step.arrays[alias] in used:
         _check_same_blocks(call, step, alias, call.inputs + output)
+        if not blocks.are_apart(range(len(step.grid))):
+            raise Refusal("it reads a block of an aliased input that another step may write")
         is_read = True
     mapped = reachable(step.corner(output))
     return _Stores(blocks, parts, {i for i, x in enumerate(step.ids) if x in mapped}, is_read)

@@ -29,7 +29,8 @@ CASES = {
     "cholesky": (cholesky, (2, 7, 7)),
     "cholesky on lanes": (cholesky, (330, 3, 3)),
     "lu": (linalg.lu, (2, 9, 7)),
-    "lu on lanes": (linalg.lu, (330, 3, 3)),
+    "lu on lanes": (linalg.lu, (330, 4, 4)),
+    "odd lu on lanes": (linalg.lu, (330, 3, 3)),
     "lu by columns": (linalg.lu, (1001, 6)),
 }
 

@@ -52,8 +52,12 @@ class Lanes:
         return language.gather(tile, starts + along.reshape(-1))
 
     def store(self, array: int, tile: Value) -> None:
-        count = tile.size // self.members
-        tile, size = fresh(self.k, tile).reshape(count, self.members), padded(count, F32)
+        rows, columns = tile.shape[0], tile.shape[1] // self.members
+        count = rows * columns
+        # bishengir 1.0.0 cannot transpose a reshaped tile with an unaligned side, unless padded.
+        unaligned = columns > 1 and (rows % UNIT or columns % UNIT)
+        size = padded(count + 1 if unaligned else count, F32)
+        tile = fresh(self.k, tile).reshape(count, self.members)
         if size > count:
             tile = ops.concatenate([tile, ops.full((size - count, self.members), 0, tile.dtype)], 0)
         extents = [self._in_use, Extent.of(count, size)]

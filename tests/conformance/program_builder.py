@@ -26,6 +26,7 @@ class Term:
     array: jax.Array
     bound: float = math.inf  # If this is finite, so are the floats whole and no greater.
     signed_zeros: bool = False  # Whether the sign of a zero is defined.
+    is_mask: bool = False  # Whether its floats were booleans.
 
     shape = property(lambda self: self.array.shape)
     dtype = property(lambda self: self.array.dtype)
@@ -35,7 +36,8 @@ class Term:
     def moved(self, array, *others):
         """A term that holds elements of this one and of the others."""
         terms = self, *others
-        return Term(array, max(t.bound for t in terms), all(t.signed_zeros for t in terms))
+        bound, is_mask = max(t.bound for t in terms), any(t.is_mask for t in terms)
+        return Term(array, bound, all(t.signed_zeros for t in terms), is_mask)
 
     def within(self, bound):
         if not self.is_float or self.bound <= bound:
@@ -53,7 +55,9 @@ class Term:
         if self.is_float:
             source = self.within(exact_limit(dtype))
             return source.moved(source.array.astype(dtype))
-        return Term((x if x.dtype == bool else lax.rem(x, x.dtype.type(5))).astype(dtype), 4)
+        if x.dtype == bool:
+            return Term(x.astype(dtype), 4, is_mask=True)
+        return Term(lax.rem(x, x.dtype.type(5)).astype(dtype), 4)
 
 
 def exact_limit(dtype):

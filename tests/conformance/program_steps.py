@@ -60,7 +60,11 @@ def arithmetic(b, x):
     limit = math.isqrt(exact_limit(x.dtype)) if op is lax.mul else exact_limit(x.dtype) // 2
     x, y = x.within(limit), y.within(limit)
     bound = x.bound * y.bound if op is lax.mul else x.bound + y.bound
-    return Term(op(x.array, y.array), bound, x.signed_zeros and y.signed_zeros)
+    operands = x.array, y.array
+    if op is lax.mul and (x.is_mask or y.is_mask):
+        # We select, as XLA's simplifier does. The reference runs without that, so would keep a NaN.
+        operands = lax.optimization_barrier(operands)
+    return Term(op(*operands), bound, x.signed_zeros and y.signed_zeros)
 
 
 @step(3)

@@ -101,7 +101,7 @@ class Bishengir:
             with tempfile.TemporaryDirectory(prefix="jax-npu-") as name:
                 folder = Path(name)
                 (folder / _SOURCE).write_text(source)
-                flags = self._flags + _IN_TURNS * source.startswith(IN_TURNS)
+                flags = self._flags + _IN_TURNS if source.startswith(IN_TURNS) else self._flags
                 status, log = self._run([_SOURCE, *flags, "-o", _OUTPUT], folder, hivmc)
                 hivm, binary = folder / _HIVM, folder / f"{_OUTPUT}.o"
                 if not hivm.exists():

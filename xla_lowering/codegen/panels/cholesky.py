@@ -10,7 +10,6 @@ from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.panels import lanes
 from xla_lowering.codegen.panels.kernels import (
     fastest,
-    fresh,
     generated,
     load_matrix,
     matrix_operand,
@@ -61,7 +60,7 @@ def _one_by_one(place: Strided, chip: Chip) -> Generated:
             k.store(1, (member * n + j) * n, [side], row)
             return [rest - row[:, None] * row]
 
-        k.loop(n, step, [fresh(k, load_matrix(k, 0, place, member))])
+        k.loop(n, step, [language.copied(load_matrix(k, 0, place, member))])
 
     for member in k.tasks(batch):
         factorise(member)
@@ -82,7 +81,7 @@ def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
                 return [rest - language.row(earlier, i) * earlier]
 
             i = trip + 1
-            (rest,) = on.k.loop(i, subtract, [fresh(on.k, on.row(a, i))], lanes.up_to(n - 1))
+            (rest,) = on.k.loop(i, subtract, [language.copied(on.row(a, i))], lanes.up_to(n - 1))
             return [finished(a, i, rest)]
 
         a, first = on.load(0, place.layout), address(0)

@@ -11,7 +11,6 @@ from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.panels import lanes
 from xla_lowering.codegen.panels.kernels import (
     fastest,
-    fresh,
     generated,
     load_matrix,
     matrix_operand,
@@ -135,7 +134,7 @@ def _one_by_one(place: Strided, chip: Chip) -> Generated | None:
 
     for member in k.tasks(batch):
         tiles = load_matrix(k, 0, place, member), ops.full(places.shape, 0, F32), places
-        panel, *numbers = k.loop(width, eliminate, [fresh(k, x) for x in tiles])
+        panel, *numbers = k.loop(width, eliminate, [language.copied(x) for x in tiles])
         k.store(2, member * width * height, [columns, rows], panel, height)
         for array, tile in enumerate(numbers, 3):
             k.store(array, member * height, [rows], tile)
@@ -157,14 +156,18 @@ def _side_by_side(place: Strided, chip: Chip) -> Generated | None:
                 column = step._replace(is_below=places > top).applied(on.row(panel, c))
                 return [on.with_row(panel, c, column)]
 
-            own = fresh(on.k, on.row(panel, j))
+            own = language.copied(on.row(panel, j))
             step = _Step.of(own, start + j.astype(I32), places, height, on.pick)
             own = ops.select(step.is_below, step.multipliers, step.swapped(own)[0])
             (panel,) = on.k.loop(width, update, [panel])
             pivots = ops.select(step.is_at, step.best, pivots)
             return [on.with_row(panel, j, own), pivots, step.swapped(order)[0]]
 
-        initial = [on.load(0, place.layout), ops.full(places.shape, 0, F32), fresh(on.k, places)]
+        initial = [
+            on.load(0, place.layout),
+            ops.full(places.shape, 0, F32),
+            language.copied(places),
+        ]
         panel, pivots, order = on.k.loop(width, eliminate, initial)
         for array, tile in enumerate([panel, pivots.astype(I32), order.astype(I32)], 2):
             on.store(array, tile)

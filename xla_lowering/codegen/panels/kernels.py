@@ -9,7 +9,7 @@ from xla_lowering.codegen.attention import arrays
 from xla_lowering.codegen.attention.arrays import Strided, made_up
 from xla_lowering.codegen.generated import Generated
 from xla_lowering.codegen.tiles.cost import work_of
-from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded, unfoldable
+from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded
 from xla_lowering.decompose.linalg.matrices import transpose
 from xla_lowering.ir.dtypes import F32
 from xla_lowering.ir.graph import Graph
@@ -63,8 +63,3 @@ def load_matrix(k: Builder, array: int, place: Strided, member: Value) -> Value:
         return load_matrix(k, array, transposed(place), member).transpose([1, 0])
     extents = [Extent.of(n, padded(n, F32)) for n in sides]
     return k.load(array, member * stride + offset, extents, down)
-
-
-def fresh(k: Builder, tile: Value) -> Value:
-    """A copy. The vendor's compiler cannot carry a transposed tile, nor reshape a carried one."""
-    return unfoldable(tile, k.block >= 0)

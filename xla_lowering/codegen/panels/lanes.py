@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from xla_lowering.codegen.attention.arrays import Strided
 from xla_lowering.codegen.generated import Generated
-from xla_lowering.codegen.panels.kernels import fresh, generated
+from xla_lowering.codegen.panels.kernels import generated
 from xla_lowering.codegen.tiles import language
 from xla_lowering.codegen.tiles.language import Builder, Extent, Kernel, padded
 from xla_lowering.codegen.tiles.memory import BUDGET, on_chip_bytes
@@ -57,7 +57,7 @@ class Lanes:
         # bishengir 1.0.0 cannot transpose a reshaped tile with an unaligned side, unless padded.
         unaligned = columns > 1 and (rows % UNIT or columns % UNIT)
         size = padded(count + 1 if unaligned else count, F32)
-        tile = fresh(self.k, tile).reshape(count, self.members)
+        tile = language.copied(tile).reshape(count, self.members)
         if size > count:
             tile = ops.concatenate([tile, ops.full((size - count, self.members), 0, tile.dtype)], 0)
         extents = [self._in_use, Extent.of(count, size)]

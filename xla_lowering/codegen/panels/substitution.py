@@ -13,7 +13,6 @@ from xla_lowering.codegen.panels import lanes
 from xla_lowering.codegen.panels.kernels import (
     Way,
     fastest,
-    fresh,
     generated,
     load_matrix,
     matrix_operand,
@@ -114,7 +113,9 @@ def _side_by_side(system: _System, chip: Chip) -> Generated | None:
                 return [rest - language.row(a, i * n + j) * on.row(x, j)]
 
             i = system.row_of(trip + 1)
-            (rest,) = on.k.loop(trip + 1, subtract, [fresh(on.k, on.row(x, i))], lanes.up_to(n - 1))
+            (rest,) = on.k.loop(
+                trip + 1, subtract, [language.copied(on.row(x, i))], lanes.up_to(n - 1)
+            )
             return [solved(x, i, rest)]
 
         x, first = on.load(1, system.b.layout), system.row_of(0)

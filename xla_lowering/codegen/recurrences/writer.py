@@ -183,7 +183,7 @@ class _Writer:
         tile = self.k.load(array, start, [lanes] if like.size > 1 else []).astype(like.dtype)
         # The vendor follows a load to its first vector instruction, by every path through a nest.
         is_bare = self.loop.tests and tile.shape and tile.dtype is not BOOL
-        return language.unfoldable(tile, self.k.block >= 0) if is_bare else tile
+        return language.copied(tile) if is_bare else tile
 
     def _whole(self, j: int) -> Value:
         i, local = self.positions[j], self.part.graph.parameters[j]

@@ -286,7 +286,10 @@ def unfoldable(tile: Value, truth: Value, salt: int = 0) -> Value:
 
 
 def copied(tile: Value) -> Value:
-    """Returns the tile as the result of an instruction of the vector unit."""
+    """Returns the tile as the result of an instruction of the vector unit.
+
+    The vendor's compiler cannot carry a transposed tile, nor reshape a carried one.
+    """
     return unfoldable(tile, make("block", [], I64, ()) >= 0)
 
 
